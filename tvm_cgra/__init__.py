@@ -1,0 +1,1 @@
+"""Compile the matrix products in MLIR and TensorIR for the STRELA CGRA."""

@@ -1,0 +1,1 @@
+"""Small tools for reading and building TensorIR, shared by every stage."""

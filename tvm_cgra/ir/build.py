@@ -1,0 +1,68 @@
+"""Short ways to build TensorIR statements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tvm import ir, tirx
+
+from tvm_cgra.ir.visit import constant_of
+
+Index = Any
+"""An int32 expression, or a Python int that stands for one."""
+
+
+def index(value: Index) -> ir.Expr:
+    return tirx.IntImm("int32", value) if isinstance(value, int) else value
+
+
+def nothing() -> tirx.Stmt:
+    return tirx.Evaluate(index(0))
+
+
+def is_nothing(stmt: tirx.Stmt) -> bool:
+    return isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm)
+
+
+def statements(stmt: tirx.Stmt) -> list[tirx.Stmt]:
+    """The statements that `stmt` runs in order, with nested sequences opened."""
+    if isinstance(stmt, tirx.SeqStmt):
+        return [inner for part in stmt.seq for inner in statements(part)]
+    return [] if is_nothing(stmt) else [stmt]
+
+
+def sequence(parts: Iterable[tirx.Stmt]) -> tirx.Stmt:
+    flat = [stmt for part in parts for stmt in statements(part)]
+    if not flat:
+        return nothing()
+    return flat[0] if len(flat) == 1 else tirx.SeqStmt(flat)
+
+
+def loop(
+    name: str,
+    extent: Index,
+    body: Callable[[ir.Expr], tirx.Stmt],
+    annotations: Mapping[str, Any] | None = None,
+) -> tirx.Stmt:
+    """`for name in range(extent): body(name)`.
+
+    Without annotations, no loop is built for a constant extent below 2.
+    """
+    count = constant_of(extent)
+    if count is not None and count < 2 and not annotations:
+        return body(index(0)) if count == 1 else nothing()
+    var = tirx.Var(name, "int32")
+    return tirx.For(var, index(0), index(extent), tirx.ForKind.SERIAL, body(var), None, annotations)
+
+
+def when(condition: Any, then: tirx.Stmt, otherwise: tirx.Stmt | None = None) -> tirx.Stmt:
+    """An `if`, decided now where the condition is a constant."""
+    if hasattr(condition, "asobject"):
+        condition = condition.asobject()
+    known = constant_of(condition)
+    if known is None:
+        return tirx.IfThenElse(condition, then, otherwise)
+    if known:
+        return then
+    return nothing() if otherwise is None else otherwise

@@ -1,0 +1,64 @@
+"""Searching and rewriting TensorIR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tvm_cgra.errors import Location
+
+
+def find_all(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
+    """Every node of `kind` under `root`, outer nodes first."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(root, (kind, found.append), order="pre")
+    return found
+
+
+def rewrite(root: Any, kind: type | tuple[type, ...], replace: Callable[[Any], Any]) -> Any:
+    """`root` with each node of `kind` passed through `replace`, inner nodes first."""
+    return tvm_ffi.structural_map(root, (kind, replace))
+
+
+def substitute(root: Any, values: Mapping[tirx.Var, Any]) -> Any:
+    """`root` with variables replaced by expressions, or buffers by buffers."""
+    if not values:
+        return root
+    return rewrite(root, tirx.Var, lambda var: values.get(var, var))
+
+
+def uses(root: Any, variables: Iterable[tirx.Var]) -> bool:
+    """Whether any of `variables`, scalars or buffers, appears under `root`."""
+    return not set(variables).isdisjoint(find_all(root, tirx.Var))
+
+
+def same(left: Any, right: Any) -> bool:
+    """Whether two nodes have the same structure and the same free variables."""
+    return bool(tvm_ffi.structural_equal(left, right))
+
+
+def dtype_of(expr: ir.Expr) -> str:
+    """The type of a scalar expression, or the element type of a buffer."""
+    return str(expr.ty.dtype)
+
+
+def is_buffer(var: tirx.Var) -> bool:
+    return isinstance(var.ty, tirx.BufferType)
+
+
+def constant_of(expr: ir.Expr | int) -> int | None:
+    """The value of an integer literal, or None for anything else."""
+    if isinstance(expr, int):
+        return expr
+    return int(expr.value) if isinstance(expr, tirx.IntImm) else None
+
+
+def location_of(node: Any) -> Location | None:
+    """Where a node came from, if its importer said."""
+    span = node.span
+    if span is None or span.source_name is None:
+        return None
+    return Location(str(span.source_name.name), int(span.line), int(span.column))

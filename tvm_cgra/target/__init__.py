@@ -1,0 +1,1 @@
+"""The `cgra` target and its emulated relatives: legality, lowering and C emission."""
