@@ -1,0 +1,98 @@
+"""The one factory that makes a `TensorIntrin` of any resolved row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tvm import ir, s_tir, tirx
+
+from tvm_cgra.errors import ScheduleError
+from tvm_cgra.target.intrinsics.packed import emulate
+from tvm_cgra.target.intrinsics.tile import Matrix, product_nest, whole
+from tvm_cgra.target.legality import Intrinsic
+from tvm_cgra.target.legality.rows import dtype_holding
+
+TILE_ANNOTATION = "cgra.tile"
+"""On the outermost loop of a tile that the CGRA computes. The value is the intrinsic's name."""
+
+
+@dataclass(frozen=True)
+class Form:
+    """How a buffer holds one matrix. `tensorize` matches each of these facts exactly."""
+
+    dtype: str | None = None
+    """The buffer's type, where the block casts it to the row's: `int8` read as `uint8`."""
+    scope: str = "global"
+    transposed: bool = False
+
+
+_PLAIN = Form()
+
+
+def intrinsic_name(
+    intrinsic: Intrinsic,
+    k: int | None = None,
+    *,
+    a: Form = _PLAIN,
+    b: Form = _PLAIN,
+    c: Form = _PLAIN,
+) -> str:
+    """Register `C[m, n] += A[m, k] * B[k, n]` on first use, and return its name for `tensorize`.
+
+    The loops to tensorize are i, j, k, in that order, without those of extent 1. The matrices
+    are the last two dimensions of their buffers, at any offset and strides. `k` may be left out
+    where the row fixes it.
+    """
+    depth = intrinsic.k if k is None else k
+    if depth is None or depth < 1 or intrinsic.k not in (None, depth):
+        wanted = intrinsic.k or "a constant of 1 or more"
+        raise ScheduleError(f"K is {k}, but {intrinsic.name} takes {wanted}")
+    operands = {
+        "A": ((intrinsic.m, depth), dtype_holding(intrinsic.a), a),
+        "B": ((depth, intrinsic.n), dtype_holding(intrinsic.b), b),
+        "C": ((intrinsic.m, intrinsic.n), intrinsic.accumulator, c),
+    }
+    name = intrinsic.name if intrinsic.k else f"{intrinsic.name}_k{depth}"
+    name += "".join(_suffix(label, dtype, form) for label, (_, dtype, form) in operands.items())
+
+    if s_tir.TensorIntrin.get(name, allow_missing=True) is None:
+        described = [_matrix(label, *operand) for label, operand in operands.items()]
+        matched = [_matrix(label, *operand) for label, operand in operands.items()]
+        description = _function(described, product_nest("update", *described))
+        if intrinsic.subgroup is None:
+            body = product_nest(intrinsic.name, *matched, {TILE_ANNOTATION: intrinsic.name})
+        else:
+            body = emulate(intrinsic, *matched)
+        s_tir.TensorIntrin.register(name, description, _function(matched, body))
+    return name
+
+
+def _suffix(label: str, dtype: str, form: Form) -> str:
+    facts = [
+        form.dtype not in (None, dtype) and form.dtype,
+        form.scope != _PLAIN.scope and form.scope,
+        form.transposed and "transposed",
+    ]
+    spelled = [fact for fact in facts if fact]
+    return "_".join(["", label, *spelled]) if spelled else ""
+
+
+def _matrix(label: str, shape: tuple[int, int], element: str, form: Form) -> Matrix:
+    buffer = tirx.decl_buffer(
+        shape[::-1] if form.transposed else shape,
+        form.dtype or element,
+        label,
+        strides=[tirx.Var(f"{label}_stride{axis}", "int32") for axis in range(2)],
+        scope=form.scope,
+        data_alignment=1,
+        offset_factor=1,
+        layout=None,
+    )
+    return Matrix(buffer, element, form.transposed)
+
+
+def _function(matrices: list[Matrix], body: tirx.Stmt) -> ir.BaseFunc:
+    a, b, c = buffers = [matrix.buffer for matrix in matrices]
+    root = s_tir.SBlock([], [whole(c), whole(a), whole(b)], [whole(c)], "root", body)
+    func = tirx.PrimFunc(buffers, s_tir.SBlockRealize([], True, root))
+    return func.with_attr("s_tir", True)

@@ -1,0 +1,83 @@
+"""The plain loop nest of one tile, which is what every intrinsic means."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tvm import ir, s_tir, tirx
+
+from tvm_cgra.ir.build import Index, index, loop
+from tvm_cgra.ir.visit import dtype_of
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """A two-dimensional buffer of constant shape whose values are read as `element`."""
+
+    buffer: tirx.Var
+    element: str
+    transposed: bool = False
+
+    @property
+    def shape(self) -> list[int]:
+        return self._oriented(*map(int, self.buffer.ty.shape))
+
+    def load(self, row: Index, column: Index) -> ir.Expr:
+        return tirx.BufferLoad(self.buffer, self._oriented(index(row), index(column)))
+
+    def value(self, row: Index, column: Index) -> ir.Expr:
+        return converted(self.load(row, column), self.element)
+
+    def store(self, row: Index, column: Index, value: ir.Expr) -> tirx.Stmt:
+        return tirx.BufferStore(self.buffer, value, self._oriented(index(row), index(column)))
+
+    def each(self, body: Callable[[ir.Expr, ir.Expr], tirx.Stmt]) -> tirx.Stmt:
+        """`body(row, column)` for every element."""
+        rows, columns = self.shape
+        return loop("row", rows, lambda i: loop("column", columns, lambda j: body(i, j)))
+
+    def _oriented(self, row: Index, column: Index) -> list[Index]:
+        return [column, row] if self.transposed else [row, column]
+
+
+def converted(value: ir.Expr, dtype: str) -> ir.Expr:
+    return value if dtype_of(value) == dtype else tirx.Cast(dtype, value)
+
+
+def whole(buffer: tirx.Var) -> ir.TensorRegion:
+    return tirx.BufferRegion(buffer, [ir.Range(0, extent) for extent in buffer.ty.shape])
+
+
+def product_nest(
+    name: str, a: Matrix, b: Matrix, c: Matrix, annotations: Mapping[str, str] | None = None
+) -> tirx.Stmt:
+    """Loops i, j, k around a block `C[i, j] += A[i, k] * B[k, j]`.
+
+    TVM turns the iterator of a loop of extent 1 into the constant 0, so there are no such loops,
+    but for k where the tile would otherwise have none.
+    """
+    extents = dict(zip("ijk", (*c.shape, a.shape[1]), strict=True))
+    kinds = {"i": tirx.IterVar.DataPar, "j": tirx.IterVar.DataPar, "k": tirx.IterVar.CommReduce}
+    axes = {
+        axis: tirx.IterVar(ir.Range(0, extents[axis]), tirx.Var(f"v{axis}", "int32"), kinds[axis])
+        for axis in extents
+        if extents[axis] > 1
+    }
+    i, j, k = (axes[axis].var if axis in axes else 0 for axis in "ijk")
+    term = tirx.Mul(converted(a.value(i, k), c.element), converted(b.value(k, j), c.element))
+    reads = [_point(load) for load in (c.load(i, j), a.load(i, k), b.load(k, j))]
+    update = c.store(i, j, tirx.Add(c.load(i, j), term))
+    block = s_tir.SBlock(list(axes.values()), reads, reads[:1], name, update)
+
+    loops = {axis: tirx.Var(axis, "int32") for axis in axes or "k"}
+    nest = s_tir.SBlockRealize([loops[axis] for axis in axes], True, block)
+    outermost = next(iter(loops))
+    for axis, var in reversed(loops.items()):
+        notes = annotations if axis == outermost else None
+        nest = tirx.For(var, index(0), index(extents[axis]), tirx.ForKind.SERIAL, nest, None, notes)
+    return nest
+
+
+def _point(load: ir.TensorLoad) -> ir.TensorRegion:
+    return tirx.BufferRegion(load.source, [ir.Range.from_min_extent(i, 1) for i in load.indices])
