@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tvm_cgra.ir.visit import constant_of
+from tvm_cgra.ir.visit import constant_of, same
 
 Index = Any
 """An int32 expression, or a Python int that stands for one."""
@@ -66,3 +66,48 @@ def when(condition: Any, then: tirx.Stmt, otherwise: tirx.Stmt | None = None) ->
     if known:
         return then
     return nothing() if otherwise is None else otherwise
+
+
+def counted(var: tirx.Var, extent: Index, body: tirx.Stmt, **annotations: Any) -> tirx.Stmt:
+    """`for var in range(extent): body`, kept even where it runs once."""
+    kind = tirx.ForKind.SERIAL
+    return tirx.For(var, index(0), index(extent), kind, body, None, annotations)
+
+
+def marked(key: str, body: tirx.Stmt, value: Any = 0) -> tirx.Stmt:
+    """`body` under a mark that a later pass looks for. A mark never changes what runs."""
+    return tirx.AttrStmt(0, key, ir.StringImm(value) if isinstance(value, str) else index(value), body)
+
+
+def scalar(name: str, dtype: str = "int32") -> tirx.Var:
+    """A variable that can be assigned, which TensorIR spells as a local buffer of rank 0."""
+    return tirx.decl_buffer((), dtype, name, scope="local")
+
+
+def value_of(variable: tirx.Var) -> ir.Expr:
+    return tirx.BufferLoad(variable, [])
+
+
+def assign(variable: tirx.Var, value: Index) -> tirx.Stmt:
+    return tirx.BufferStore(variable, index(value), [])
+
+
+class Bindings:
+    """Names for values, so that each is computed once."""
+
+    def __init__(self) -> None:
+        self.statements: list[tirx.Stmt] = []
+
+    def name(self, name: str, value: Index) -> ir.Expr:
+        value = index(value)
+        if isinstance(value, tirx.IntImm | tirx.Var):
+            return value
+        for known in self.statements:
+            if same(known.value, value):
+                return known.var
+        var = tirx.Var(name, value.ty)
+        self.statements.append(tirx.Bind(var, value))
+        return var
+
+    def before(self, *body: tirx.Stmt) -> tirx.Stmt:
+        return sequence([*self.statements, *body])

@@ -62,3 +62,33 @@ def location_of(node: Any) -> Location | None:
     if span is None or span.source_name is None:
         return None
     return Location(str(span.source_name.name), int(span.line), int(span.column))
+
+
+def distinct(nodes: Iterable[Any]) -> list[Any]:
+    """`nodes` in order, without those that repeat an earlier one's structure."""
+    kept: list[Any] = []
+    for node in nodes:
+        if not any(same(node, earlier) for earlier in kept):
+            kept.append(node)
+    return kept
+
+
+def marks(root: Any, key: str) -> list[tirx.AttrStmt]:
+    return [mark for mark in find_all(root, tirx.AttrStmt) if mark.attr_key == key]
+
+
+def rewrite_marks(root: Any, key: str, replace: Callable[[tirx.AttrStmt], tirx.Stmt]) -> Any:
+    return rewrite(root, tirx.AttrStmt, lambda mark: replace(mark) if mark.attr_key == key else mark)
+
+
+def perfect_nest(stmt: tirx.Stmt) -> tuple[list[tirx.For], tirx.Stmt]:
+    """The loops that directly hold each other from `stmt` inward, and the body of the last."""
+    loops = []
+    while isinstance(stmt, tirx.For):
+        loops.append(stmt)
+        stmt = stmt.body
+    return loops, stmt
+
+
+def written_buffers(root: Any) -> set[tirx.Var]:
+    return {store.buffer for store in find_all(root, tirx.BufferStore)}
