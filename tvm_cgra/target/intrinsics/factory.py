@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from tvm import ir, s_tir, tirx
+from tvm import s_tir, tirx
 
 from tvm_cgra.errors import ScheduleError
 from tvm_cgra.target.intrinsics.packed import emulate
-from tvm_cgra.target.intrinsics.tile import Matrix, product_nest, whole
+from tvm_cgra.target.intrinsics.tile import Matrix, product_nest, tile_function
 from tvm_cgra.target.legality import Intrinsic
 from tvm_cgra.target.legality.rows import dtype_holding
 
@@ -47,6 +47,8 @@ def intrinsic_name(
     if depth is None or depth < 1 or intrinsic.k not in (None, depth):
         wanted = intrinsic.k or "a constant of 1 or more"
         raise ScheduleError(f"K is {k}, but {intrinsic.name} takes {wanted}")
+    if c.dtype not in (None, intrinsic.accumulator):
+        raise ScheduleError(f"C is {c.dtype}, but {intrinsic.name} takes {intrinsic.accumulator}")
     operands = {
         "A": ((intrinsic.m, depth), dtype_holding(intrinsic.a), a),
         "B": ((depth, intrinsic.n), dtype_holding(intrinsic.b), b),
@@ -58,12 +60,12 @@ def intrinsic_name(
     if s_tir.TensorIntrin.get(name, allow_missing=True) is None:
         described = [_matrix(label, *operand) for label, operand in operands.items()]
         matched = [_matrix(label, *operand) for label, operand in operands.items()]
-        description = _function(described, product_nest("update", *described))
+        description = tile_function(*described, product_nest("update", *described))
         if intrinsic.subgroup is None:
             body = product_nest(intrinsic.name, *matched, {TILE_ANNOTATION: intrinsic.name})
         else:
             body = emulate(intrinsic, *matched)
-        s_tir.TensorIntrin.register(name, description, _function(matched, body))
+        s_tir.TensorIntrin.register(name, description, tile_function(*matched, body))
     return name
 
 
@@ -89,10 +91,3 @@ def _matrix(label: str, shape: tuple[int, int], element: str, form: Form) -> Mat
         layout=None,
     )
     return Matrix(buffer, element, form.transposed)
-
-
-def _function(matrices: list[Matrix], body: tirx.Stmt) -> ir.BaseFunc:
-    a, b, c = buffers = [matrix.buffer for matrix in matrices]
-    root = s_tir.SBlock([], [whole(c), whole(a), whole(b)], [whole(c)], "root", body)
-    func = tirx.PrimFunc(buffers, s_tir.SBlockRealize([], True, root))
-    return func.with_attr("s_tir", True)

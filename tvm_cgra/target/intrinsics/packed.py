@@ -9,11 +9,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 
-from tvm import DataType, ir, s_tir, tirx
+from tvm import DataType, ir, tirx
 
 from tvm_cgra.ir.build import Index, index, loop, sequence
 from tvm_cgra.ir.visit import dtype_of
-from tvm_cgra.target.intrinsics.tile import Matrix, converted, whole
+from tvm_cgra.target.intrinsics.tile import Matrix, converted, local_matrix, opaque_block
 from tvm_cgra.target.legality import Intrinsic
 from tvm_cgra.target.legality.rows import TF32, TF32_MANTISSA_BITS, dtype_holding
 
@@ -66,25 +66,17 @@ def emulate(intrinsic: Intrinsic, a: Matrix, b: Matrix, c: Matrix) -> tirx.Stmt:
     """Pack the tiles of A and B as the built-in takes them, and run it."""
     of_a, of_b = _packings(intrinsic)
     (m, k), n = a.shape, intrinsic.n
-    a_packed = _registers("A_packed", [m, k // of_a.count], of_a.storage)
-    b_packed = _registers("B_packed", [k // of_b.count, n], of_b.storage)
+    a_packed = local_matrix("A_packed", [m, k // of_a.count], of_a.storage)
+    b_packed = local_matrix("B_packed", [k // of_b.count, n], of_b.storage)
 
     def pack_a(i: ir.Expr, word: ir.Expr) -> tirx.Stmt:
-        return a_packed.store(i, word, of_a.pack(lambda s: a.load(i, word * of_a.count + s)))
+        return a_packed.store(i, word, of_a.pack(lambda s: a.value(i, word * of_a.count + s)))
 
     def pack_b(word: ir.Expr, j: ir.Expr) -> tirx.Stmt:
-        return b_packed.store(word, j, of_b.pack(lambda s: b.load(word * of_b.count + s, j)))
+        return b_packed.store(word, j, of_b.pack(lambda s: b.value(word * of_b.count + s, j)))
 
     body = [a_packed.each(pack_a), b_packed.each(pack_b), builtin(intrinsic, a_packed, b_packed, c)]
-    block = s_tir.SBlock(
-        [],
-        [whole(matrix.buffer) for matrix in (c, a, b)],
-        [whole(c.buffer)],
-        intrinsic.name,
-        sequence(body),
-        alloc_buffers=[a_packed.buffer, b_packed.buffer],
-    )
-    return s_tir.SBlockRealize([], True, block)
+    return opaque_block(intrinsic.name, sequence(body), [a_packed, b_packed])
 
 
 def builtin(intrinsic: Intrinsic, a: Matrix, b: Matrix, c: Matrix) -> tirx.Stmt:
@@ -103,10 +95,6 @@ def builtin(intrinsic: Intrinsic, a: Matrix, b: Matrix, c: Matrix) -> tirx.Stmt:
 def _packings(intrinsic: Intrinsic) -> tuple[Packing, Packing]:
     storage = intrinsic.row.storage
     return Packing(intrinsic.a, storage.a), Packing(intrinsic.b, storage.b)
-
-
-def _registers(name: str, shape: list[int], dtype: str) -> Matrix:
-    return Matrix(tirx.decl_buffer(shape, dtype, name, scope="local", layout=None), dtype)
 
 
 def _word(value: int) -> ir.Expr:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tvm import ir, s_tir, tirx
 
 from tvm_cgra.ir.build import Index, index, loop
-from tvm_cgra.ir.visit import dtype_of
+from tvm_cgra.ir.visit import dtype_of, find_all
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +45,29 @@ def converted(value: ir.Expr, dtype: str) -> ir.Expr:
     return value if dtype_of(value) == dtype else tirx.Cast(dtype, value)
 
 
-def whole(buffer: tirx.Var) -> ir.TensorRegion:
-    return tirx.BufferRegion(buffer, [ir.Range(0, extent) for extent in buffer.ty.shape])
+def local_matrix(name: str, shape: list[int], dtype: str) -> Matrix:
+    return Matrix(tirx.decl_buffer(shape, dtype, name, scope="local", layout=None), dtype)
+
+
+def opaque_block(name: str, body: tirx.Stmt, allocated: Sequence[Matrix]) -> tirx.Stmt:
+    """A block without iterators that may touch all of each buffer that `body` touches."""
+    blocks = find_all(body, s_tir.SBlock)
+    own = [matrix.buffer for matrix in allocated]
+    inner = {buffer for block in blocks for buffer in block.alloc_buffers}
+    inner |= {match.buffer for block in blocks for match in block.match_buffers}
+
+    def regions(buffers: list[tirx.Var]) -> list[ir.TensorRegion]:
+        return [_whole(each) for each in dict.fromkeys(buffers) if each not in inner.union(own)]
+
+    reads = regions([load.source for load in find_all(body, ir.TensorLoad)])
+    writes = regions([store.buffer for store in find_all(body, tirx.BufferStore)])
+    return s_tir.SBlockRealize([], True, s_tir.SBlock([], reads, writes, name, body, None, own))
+
+
+def tile_function(a: Matrix, b: Matrix, c: Matrix, body: tirx.Stmt) -> tirx.PrimFunc:
+    reads = [_whole(matrix.buffer) for matrix in (c, a, b)]
+    root = s_tir.SBlockRealize([], True, s_tir.SBlock([], reads, reads[:1], "root", body))
+    return tirx.PrimFunc([a.buffer, b.buffer, c.buffer], root).with_attr("s_tir", True)
 
 
 def product_nest(
@@ -81,3 +102,7 @@ def product_nest(
 
 def _point(load: ir.TensorLoad) -> ir.TensorRegion:
     return tirx.BufferRegion(load.source, [ir.Range.from_min_extent(i, 1) for i in load.indices])
+
+
+def _whole(buffer: tirx.Var) -> ir.TensorRegion:
+    return tirx.BufferRegion(buffer, [ir.Range(0, extent) for extent in buffer.ty.shape])

@@ -97,3 +97,8 @@ class Intrinsic:
     @property
     def accumulator(self) -> str:
         return self.row.accumulator
+
+    @property
+    def mantissa_bits(self) -> int | None:
+        """How much of each float32 operand's mantissa counts, or None where nothing is dropped."""
+        return TF32_MANTISSA_BITS if TF32 in (self.a, self.b) else None
