@@ -120,8 +120,7 @@ class MemoryPlan:
     def map(self, argument_bytes: Mapping[tirx.Var, int], parts: Sequence[int]) -> MemoryMap:
         """Add the arguments, and a workspace whose parts have the given sizes."""
         memory, alignment = self.memory, alignment_of(self.memory)
-        items: dict[tirx.Var | Pool, int] = {**self.static_bytes}
-        items |= {pool: size for pool, size in self.pool_bytes.items()}
+        items: dict[tirx.Var | Pool, int] = {**self.static_bytes, **self.pool_bytes}
         items = {item: round_up(size, alignment) for item, size in items.items()}
         low = {item for item in self.static_bytes if item not in self.interleaved_statics}
         low.add(Pool.CONTIGUOUS)

@@ -60,7 +60,7 @@ static inline int cgra_report(const char *name, bool is_right) {{
 
 _SUMS = """\
 /* The C library's functions and the order of additions may differ from the reference's. So each
-   `run` of elements is added up and compared within a tolerance; NaNs and infinities are counted. */
+   `run` of elements is added up and compared within a tolerance. NaN and infinity are counted. */
 static bool cgra_has_sums(double (*element)(int32_t), int32_t count, int32_t run,
                           const double *sums, double tolerance, int32_t not_finite) {
   for (int32_t i = 0; i < count;) {

@@ -33,8 +33,9 @@ _PRAGMAS = """\
 #pragma STDC FP_CONTRACT OFF
 #else
 #pragma GCC diagnostic ignored "-Wbool-compare"
-/* Every float operation rounds, and loops stay loops: a small C library copies byte by byte. */
-#pragma GCC optimize("fp-contract=off", "no-tree-loop-distribute-patterns")
+/* Every float operation rounds. Loops stay loops, as a small C library copies byte by byte, and
+   start on a word boundary, which saves a cycle at each turn. */
+#pragma GCC optimize("fp-contract=off", "no-tree-loop-distribute-patterns", "align-loops=4")
 #endif"""
 
 
@@ -43,7 +44,7 @@ def emit(program: FlatProgram) -> dict[str, str]:
     return {f"{program.name}.c": _source(program), f"{program.name}.h": _header(program)}
 
 
-def c_parameters(program: FlatProgram) -> list[tirx.Var]:
+def _parameters(program: FlatProgram) -> list[tirx.Var]:
     """The C function's parameters in order, but for the workspace that may follow them."""
     passed = [slot for slot in program.slots if slot.parameter.static_data is None]
     return [var for slot in passed for var in (slot.var, *slot.sizes)]
@@ -82,7 +83,7 @@ def _source(program: FlatProgram) -> str:
     workspace = _workspace_functions(program, prelude) if program.workspace_parts else ""
     printer = FunctionPrinter(prelude)
     names, memory, plan = printer.names, program.device.memory, program.plan
-    signature = _signature(program, names, prelude)
+    signature = _signature(program, names)
     data = []
 
     def point(buffer: tirx.Var, address: str) -> str:
@@ -90,7 +91,10 @@ def _source(program: FlatProgram) -> str:
         printer.declaration(name, f"{kind} *const {name} = ({kind} *){address.format(name=name)};")
         return name
 
-    with printer.block(signature, *(names[var] for var in c_parameters(program))):
+    with printer.block(signature, *(names[var] for var in _parameters(program))):
+        for var in filter(is_buffer, _parameters(program)):
+            if prelude.element_type(dtype_of(var)) != c_type(dtype_of(var)):
+                point(var, names.read(var))
         for slot in program.slots:
             if (contents := slot.parameter.static_data) is not None:
                 name = point(slot.var, "cgra_data_{name}")
@@ -172,22 +176,15 @@ def _workspace_functions(program: FlatProgram, prelude: Prelude) -> str:
     return printer.text()
 
 
-def _declare(
-    variables: Iterable[tirx.Var], names: Names, prelude: Prelude | None = None
-) -> list[str]:
-    """Parameter declarations; with a `prelude`, pointers are to the types that it accesses by."""
-    element_type = c_type if prelude is None else prelude.element_type
+def _declare(variables: Iterable[tirx.Var], names: Names) -> list[str]:
     return [
-        f"{element_type(dtype_of(var))} *{names.declare(var)}"
-        if is_buffer(var)
-        else f"{c_type(dtype_of(var))} {names.declare(var)}"
-        for var in variables
+        f"{c_type(dtype_of(var))} {'*' * is_buffer(var)}{names.declare(var)}" for var in variables
     ]
 
 
-def _signature(program: FlatProgram, names: Names, prelude: Prelude | None = None) -> str:
+def _signature(program: FlatProgram, names: Names) -> str:
     workspace = [f"void *{names.fresh(_WORKSPACE)}"] if program.workspace_parts else []
-    parameters = [*_declare(c_parameters(program), names, prelude), *workspace]
+    parameters = [*_declare(_parameters(program), names), *workspace]
     return f"void {program.name}({', '.join(parameters) or 'void'})"
 
 
