@@ -44,6 +44,10 @@ class Slot:
     sizes: tuple[tirx.Var, ...]
     """The run-time extents, strides and offset that first appear in it. In C they follow it."""
 
+    @property
+    def is_array_argument(self) -> bool:
+        return self.parameter.is_buffer and self.parameter.static_data is None
+
     def size_bytes(self, values: Mapping[tirx.Var, int]) -> int:
         if self.parameter.static_data is not None:
             return max(len(self.parameter.static_data), Size.of(self.parameter.var).bytes_for({}))
@@ -87,7 +91,9 @@ class FlatProgram:
             round_up(max(size.bytes_for(values) for size in part), alignment)
             for part in self.workspace_parts
         ]
-        arguments = {slot.var: slot.size_bytes(values) for slot in self.slots if _is_passed(slot)}
+        arguments = {
+            slot.var: slot.size_bytes(values) for slot in self.slots if slot.is_array_argument
+        }
         return self.plan.map(arguments, parts)
 
 
@@ -118,15 +124,11 @@ def prepare(func: tirx.PrimFunc, device: Device) -> FlatProgram:
     arguments = {
         slot.var: slot.size_bytes({}) if Size.of(slot.parameter.var).is_constant else None
         for slot in slots
-        if _is_passed(slot)
+        if slot.is_array_argument
     }
     static_bytes = {slot.var: slot.size_bytes({}) for slot in statics}
     plan = plan_memory(device.memory, bounded, in_workspace, static_bytes, arguments)
     return FlatProgram(func, device, flat.body, slots, plan, parts)
-
-
-def _is_passed(slot: Slot) -> bool:
-    return slot.parameter.is_buffer and slot.parameter.static_data is None
 
 
 def _slots(func: tirx.PrimFunc, variables: list[tirx.Var]) -> tuple[Slot, ...]:

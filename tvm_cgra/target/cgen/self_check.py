@@ -6,21 +6,24 @@ Operands may fill most of the RAM, so they are generated and compared by checksu
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
-from tvm import ir, tirx
+from tvm import tirx
 
 from tvm_cgra.fabric.device import WORD_BYTES
-from tvm_cgra.host import Executable, Inputs, bind_arguments, exact_arithmetic
-from tvm_cgra.host.elements import numpy_type
+from tvm_cgra.host import Arguments, Inputs, Outputs, bind_arguments, exact_arithmetic, lower_blocks
+from tvm_cgra.host.comparison import TOLERANCES
+from tvm_cgra.host.elements import numpy_type, to_memory
 from tvm_cgra.host.scalars import ScalarType, cast, type_of
-from tvm_cgra.ir.visit import dtype_of, find_all
+from tvm_cgra.host.steering import Steering
+from tvm_cgra.ir.visit import constant_of, dtype_of
 from tvm_cgra.target.cgen.expressions import ExpressionPrinter, float_literal, integer_literal
 from tvm_cgra.target.cgen.memory import Pool
 from tvm_cgra.target.cgen.names import Names
-from tvm_cgra.target.cgen.prelude import Prelude
+from tvm_cgra.target.cgen.prelude import Prelude, c_type
 from tvm_cgra.target.cgen.program import FlatProgram, Slot
 from tvm_cgra.target.cgen.source import NOTICE, interleaved_macro, paragraphs, placement, word_array
 
@@ -28,8 +31,6 @@ _MULTIPLIER = 0x9E3779B1
 _STORED_BYTES = 64
 """Operands up to this size are stored as they are."""
 _MOST_SUMS = 32
-_TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
-"""For each element, as a share of the buffer's largest."""
 
 _CHECKSUM = f"""\
 static inline uint32_t cgra_scramble(uint32_t word) {{
@@ -103,71 +104,119 @@ class _Pattern:
         return (pairs.reshape(-1, 2) & keep | ones).reshape(-1)[:count]
 
 
-def self_check(program: FlatProgram, sample: Inputs, reference: Executable) -> str:
-    """The text of main.c, which expects what `reference`, an earlier stage, computes.
+@dataclass(frozen=True, eq=False)
+class _Array:
+    """A buffer argument as main.c passes it."""
+
+    slot: Slot
+    size: int
+    words: np.ndarray
+    fill: str = ""
+    """The statement that generates `words`. Without one, they are stored."""
+
+    @property
+    def name(self) -> str:
+        return f"cgra_{self.slot.parameter.key}"
+
+    @property
+    def data(self) -> np.ndarray:
+        return self.words.view(np.uint8)[: self.size]
+
+
+def self_check(program: FlatProgram, sample: Inputs, reference: Callable[[Inputs], Outputs]) -> str:
+    """The text of main.c, which expects what `reference` computes.
 
     Sizes, scalars and the buffers that subscripts or loop bounds depend on are those of `sample`.
     """
     arguments = bind_arguments(program.source, sample)
-    sizes = arguments.sizes
-    layout, memory = program.memory_map(sizes), program.device.memory
-    prelude = Prelude(program.device)
-    steering = _steering_variables(program.body)
-    arrays, fills, operands = [], [], []
-    inputs: dict[Slot, np.ndarray] = {}
+    arrays = _arrays(program, arguments)
+    given = arguments.outputs({key: array.data for key, array in arrays.items()})
+    inputs = {key: given.get(key, value) for key, value in sample.items()}
+    outputs = reference(inputs)
+    expected = bind_arguments(
+        program.source, {key: outputs.get(key, inputs[key]) for key in inputs}
+    )
 
-    def define(name: str, size: int, address: int, contents: bytes = b"") -> None:
+    prelude, memory = Prelude(program.device), program.device.memory
+    layout = program.memory_map(arguments.sizes)
+
+    def define(name: str, size: int, address: int, contents: bytes = b"") -> str:
         where = placement(memory, interleaved=address >= memory.interleaved_base)
-        arrays.append(word_array(name, size, where, contents))
-        operands.append(f"(void *){name}")
+        return word_array(name, size, where, contents)
 
-    for number, slot in enumerate(program.slots, 1):
-        if slot.parameter.static_data is not None:
-            continue
-        name, data = _name(slot), arguments.memory[slot.parameter.key]
-        if not slot.parameter.is_buffer:
-            operands.append(_scalar(dtype_of(slot.var), data))
-            continue
-        words = np.zeros(max(1, -(-data.size // WORD_BYTES)), np.uint32)
-        if slot.parameter.is_result or slot.var in steering or data.size <= _STORED_BYTES:
-            words.view(np.uint8)[: data.size] = data
-            define(name, data.size, layout.addresses[slot.var], data.tobytes())
-        else:
-            pattern = _Pattern.of(type_of(slot.parameter.var), data)
-            seed = number * _MULTIPLIER & 0xFFFFFFFF
-            words = pattern.words(words.size, seed)
-            define(name, data.size, layout.addresses[slot.var])
-            masks = f"{pattern.keep:#x}ull, {pattern.set:#x}ull"
-            fills.append(f"cgra_fill({name}, {words.size}, {seed:#x}u, {masks});")
-        operands += [integer_literal(sizes[var], dtype_of(var)) for var in slot.sizes]
-        arguments.memory[slot.parameter.key] = words.view(np.uint8)[: data.size]
-        inputs[slot] = words
-    if program.workspace_parts:
-        address = layout.pool_addresses[Pool.WORKSPACE]
-        define("cgra_workspace", layout.run_time_workspace_bytes, address)
-
-    before = {slot: _checksum(words) for slot, words in inputs.items()}
-    reference.call(arguments)
-    checks, float_checks = [], []
-    for slot, words in inputs.items():
-        after, key = _checksum(words), slot.parameter.key
-        test = f"cgra_has_checksum({_name(slot)}, {words.size}, {after:#x}u)"
-        if type_of(slot.parameter.var).is_float and after != before[slot]:
-            definitions, test = _float_check(slot, arguments.memory[key], prelude)
-            float_checks.append(definitions)
+    definitions, float_checks, checks = [], [], []
+    for key, array in arrays.items():
+        stored = b"" if array.fill else array.data.tobytes()
+        definitions.append(define(array.name, array.size, layout.addresses[array.slot.var], stored))
+        kind, after = type_of(array.slot.parameter.var), replace(array, words=array.words.copy())
+        is_result = array.slot.parameter.is_result
+        after.data[:] = to_memory(kind, outputs[key].ravel()) if is_result else expected.memory[key]
+        test = f"cgra_has_checksum({array.name}, {array.words.size}, {_checksum(after.words):#x}u)"
+        if (
+            kind.is_float
+            and array.size
+            and (is_result or not np.array_equal(after.data, array.data))
+        ):
+            needed, test = _float_check(after, prelude)
+            float_checks.append(needed)
         checks.append(f'cgra_failures += cgra_report("{key}", {test});')
 
+    operands = list(_operands(program, arguments, arrays))
+    if program.workspace_parts:
+        address = layout.pool_addresses[Pool.WORKSPACE]
+        definitions.append(define("cgra_workspace", layout.run_time_workspace_bytes, address))
+        operands.append("cgra_workspace")
+    fills = [array.fill for array in arrays.values() if array.fill]
     main = _main(program, prelude, fills, operands, checks)
     return paragraphs(
         f'{NOTICE}\n#include <stdio.h>\n\n#include "{program.name}.h"',
         prelude.text(),
         interleaved_macro(memory),
-        "\n".join(arrays),
+        "\n".join(definitions),
         _CHECKSUM,
         _SUMS if float_checks else "",
         *float_checks,
         main,
     )
+
+
+def _arrays(program: FlatProgram, arguments: Arguments) -> dict[str, _Array]:
+    plain = lower_blocks(program.source)
+    steering = Steering(plain).roles
+    arrays = {}
+    for number, (slot, var) in enumerate(zip(program.slots, plain.params, strict=True), 1):
+        parameter = slot.parameter
+        if not slot.is_array_argument:
+            continue
+        data, kind = arguments.memory[parameter.key], type_of(var)
+        array = _Array(slot, data.size, np.zeros(max(1, -(-data.size // WORD_BYTES)), np.uint32))
+        has_gaps = bool(var.ty.strides) or constant_of(var.ty.elem_offset) != 0
+        if parameter.is_result or var in steering or has_gaps or data.size <= _STORED_BYTES:
+            array.data[:] = data
+        else:
+            pattern, seed = _Pattern.of(kind, data), number * _MULTIPLIER & 0xFFFFFFFF
+            array.words[:] = pattern.words(array.words.size, seed)
+            masks = f"{pattern.keep:#x}ull, {pattern.set:#x}ull"
+            fill = f"cgra_fill({array.name}, {array.words.size}, {seed:#x}u, {masks});"
+            if kind.is_packed and np.size(arguments.outputs()[parameter.key]) % 2:
+                array.data[-1] &= 0xF
+                fill += f" ((uint8_t *){array.name})[{data.size - 1}] &= 0xf;"
+            array = replace(array, fill=fill)
+        arrays[parameter.key] = array
+    return arrays
+
+
+def _operands(
+    program: FlatProgram, arguments: Arguments, arrays: dict[str, _Array]
+) -> Iterator[str]:
+    for slot in program.slots:
+        key, dtype = slot.parameter.key, dtype_of(slot.var)
+        if slot.is_array_argument:
+            yield f"({c_type(dtype)} *){arrays[key].name}"
+            yield from (integer_literal(arguments.sizes[var], dtype_of(var)) for var in slot.sizes)
+        elif not slot.parameter.is_buffer:
+            value = arguments.memory[key].view(dtype).item()
+            yield (float_literal if "float" in dtype else integer_literal)(value, dtype)
 
 
 def _main(
@@ -190,17 +239,6 @@ def _main(
     return "\n".join(["int main(void) {", *(f"  {line}" for line in lines), "}"])
 
 
-def _name(slot: Slot) -> str:
-    return f"cgra_{slot.parameter.key}"
-
-
-def _scalar(dtype: str, data: np.ndarray) -> str:
-    value = data.view(dtype)[0]
-    if "float" in dtype:
-        return float_literal(float(value), dtype)
-    return integer_literal(int(value), dtype)
-
-
 def _scramble(words: np.ndarray) -> np.ndarray:
     words = (words ^ (words >> 15)) * np.uint32(_MULTIPLIER)
     return words ^ (words >> 15)
@@ -210,15 +248,15 @@ def _checksum(words: np.ndarray) -> int:
     return int(_scramble(words + np.arange(words.size, dtype=np.uint32)).sum(dtype=np.uint32))
 
 
-def _float_check(slot: Slot, expected: np.ndarray, prelude: Prelude) -> tuple[str, str]:
+def _float_check(expected: _Array, prelude: Prelude) -> tuple[str, str]:
     """The definitions for, and the call of, a comparison within a tolerance."""
-    name, kind = _name(slot), type_of(slot.parameter.var)
-    values = expected.view(numpy_type(kind)).astype(np.float64)
+    name, kind = expected.name, type_of(expected.slot.parameter.var)
+    values = expected.data.view(numpy_type(kind)).astype(np.float64)
     is_finite = np.isfinite(values)
     values[~is_finite] = 0
     run = -(-values.size // _MOST_SUMS)
     sums = np.add.reduceat(values, np.arange(0, values.size, run))
-    tolerance = _TOLERANCES[kind.name] * math.sqrt(run) * float(np.abs(values).max())
+    tolerance = TOLERANCES[kind.name] * math.sqrt(run) * float(np.abs(values).max())
 
     value = tirx.Var("value", kind.name)
     widen = exact_arithmetic(tirx.PrimFunc([value], tirx.Evaluate(cast("float64", value))))
@@ -232,29 +270,3 @@ def _float_check(slot: Slot, expected: np.ndarray, prelude: Prelude) -> tuple[st
     )
     limits = f"{tolerance:.3g}, {np.count_nonzero(~is_finite)}"
     return definitions, f"cgra_has_sums({name}_at, {values.size}, {run}, {name}_sums, {limits})"
-
-
-def _steering_variables(body: tirx.Stmt) -> set[tirx.Var]:
-    """The variables and buffers whose values reach a subscript or decide how long a loop runs."""
-    sources: dict[tirx.Var, list[ir.Expr]] = {}
-    pending = [load.indices for load in find_all(body, ir.TensorLoad)]
-    for stmt in find_all(body, tirx.Stmt):
-        match stmt:
-            case tirx.BufferStore():
-                pending.append(stmt.indices)
-                sources.setdefault(stmt.buffer, []).append(stmt.value)
-            case tirx.Bind():
-                sources.setdefault(stmt.var, []).append(stmt.value)
-            case tirx.For():
-                pending.append([stmt.min, stmt.extent, stmt.step])
-            case tirx.While():
-                pending.append(stmt.condition)
-            case tirx.IfThenElse():
-                for store in find_all(stmt, tirx.BufferStore):
-                    sources.setdefault(store.buffer, []).append(stmt.condition)
-    steering: set[tirx.Var] = set()
-    while pending:
-        found = set(find_all(pending, tirx.Var)) - steering
-        steering |= found
-        pending = [value for var in found for value in sources.get(var, ())]
-    return steering

@@ -195,7 +195,7 @@ def _header(program: FlatProgram) -> str:
     described = [
         f" *   {names[slot.var]}: {_describe(slot, spell)}"
         for slot in program.slots
-        if slot.parameter.is_buffer and slot.parameter.static_data is None
+        if slot.is_array_argument
     ]
     workspace = ""
     if program.workspace_parts:

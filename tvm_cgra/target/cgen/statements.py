@@ -77,6 +77,8 @@ class FunctionPrinter:
                     self.body(stmt.body)
             case tirx.IfThenElse():
                 self._branch(stmt)
+            case tirx.AssertStmt():
+                self.line(f"if (!({expression(stmt.condition)})) __builtin_trap();")
             case tirx.AttrStmt():
                 self._scope(stmt.body)
             case tirx.Evaluate():
