@@ -111,3 +111,18 @@ class Bindings:
 
     def before(self, *body: tirx.Stmt) -> tirx.Stmt:
         return sequence([*self.statements, *body])
+
+
+def unrolled(
+    name: str, extent: ir.Expr, body: Callable[[ir.Expr], tirx.Stmt], factor: int = 4
+) -> tirx.Stmt:
+    """A loop of non-negative `extent` that branches once in `factor` steps, and its remainder."""
+    groups = tirx.truncdiv(extent, factor)
+
+    def group(number: ir.Expr) -> tirx.Stmt:
+        step = tirx.Var(f"{name}_step", "int32")
+        kind = tirx.ForKind.UNROLLED
+        return tirx.For(step, index(0), index(factor), kind, body(number * factor + step))
+
+    rest = loop(name, tirx.truncmod(extent, factor), lambda left: body(groups * factor + left))
+    return sequence([loop(name, groups, group), rest])
