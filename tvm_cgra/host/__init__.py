@@ -6,6 +6,7 @@ from tvm_cgra.host.blocks import lower_blocks
 from tvm_cgra.host.buffers import pack_sub_bytes
 from tvm_cgra.host.comparison import check_equal
 from tvm_cgra.host.executable import Executable, run
+from tvm_cgra.host.library import export_library, run_library
 from tvm_cgra.host.npz import read_npz, write_npz
 from tvm_cgra.host.reference import Reference
 from tvm_cgra.host.samples import sample_inputs
@@ -19,10 +20,12 @@ __all__ = [
     "bind_arguments",
     "check_equal",
     "exact_arithmetic",
+    "export_library",
     "lower_blocks",
     "pack_sub_bytes",
     "read_npz",
     "run",
+    "run_library",
     "sample_inputs",
     "size_variables",
     "write_npz",

@@ -55,8 +55,7 @@ class _Layout:
         return elements.to_memory(self.kind, flat)
 
     def read(self, memory: Any) -> np.ndarray:
-        array = self.view(elements.from_memory(self.kind, self.dtype, memory, self.span))
-        return np.require(array, requirements=["C", "W"])
+        return self.view(elements.from_memory(self.kind, self.dtype, memory, self.span))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +67,18 @@ class Arguments:
     results and static data."""
     sizes: dict[tirx.Var, int]
     """The values of the size variables and of the integer scalar parameters."""
-    _outputs: dict[str, _Layout]
+    _layouts: dict[str, _Layout]
+    _buffer_keys: list[str]
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Every argument and result, with the strides that it has in memory."""
+        return {key: layout.read(self.memory[key]) for key, layout in self._layouts.items()}
 
     def outputs(self, memory: Mapping[str, Any] | None = None) -> Outputs:
         """The buffer arguments and results held by `memory`, by default this call's own."""
         memory = self.memory if memory is None else memory
-        return {key: layout.read(memory[key]) for key, layout in self._outputs.items()}
+        arrays = {key: self._layouts[key].read(memory[key]) for key in self._buffer_keys}
+        return {key: np.require(array, requirements=["C", "W"]) for key, array in arrays.items()}
 
 
 def size_variables(func: tirx.PrimFunc) -> list[tirx.Var]:
@@ -99,17 +104,17 @@ def bind_arguments(func: tirx.PrimFunc, inputs: Inputs, *, allow_flat: bool = Tr
     arrays = {p.key: elements.convert(p.key, type_of(p.var), inputs[p.key], p.shape) for p in given}
     sizes = _bind_sizes(given, arrays)
     ranges = Ranges(sizes)
-    memory, outputs = {}, {}
+    memory, layouts, buffer_keys = {}, {}, []
     for parameter in parameters_of(func):
         key = parameter.key
         if parameter.static_data is not None:
             memory[key] = np.frombuffer(parameter.static_data, np.uint8).copy()
             continue
-        layout = _layout(parameter, arrays.get(key), ranges, allow_flat)
-        memory[key] = layout.write(key, arrays.get(key))
+        layouts[key] = _layout(parameter, arrays.get(key), ranges, allow_flat)
+        memory[key] = layouts[key].write(key, arrays.get(key))
         if parameter.is_buffer:
-            outputs[key] = layout
-    return Arguments(memory, sizes, outputs)
+            buffer_keys.append(key)
+    return Arguments(memory, sizes, layouts, buffer_keys)
 
 
 def allocate(name: str, count: int, dtype: np.dtype) -> np.ndarray:

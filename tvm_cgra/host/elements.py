@@ -78,10 +78,12 @@ def _read_as(kind: ScalarType, dtype: np.dtype) -> ScalarType:
     return scalar_type(f"{'u' if dtype.kind == 'u' else ''}int{kind.bits}")
 
 
-def _extend(kind: ScalarType, flat: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The low bits of each element, sign- or zero-extended as `dtype` says."""
+def reread(kind: ScalarType, array: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The same bits as `dtype`, whose signedness decides how narrow integers are extended."""
+    if not _has_spare_bits(kind):
+        return array.view(dtype)
     spare = 8 * dtype.itemsize - kind.bits
-    return (flat.view(dtype) << spare) >> spare
+    return np.asarray((array.view(dtype) << spare) >> spare)
 
 
 def to_memory(kind: ScalarType, flat: np.ndarray) -> np.ndarray:
@@ -89,9 +91,7 @@ def to_memory(kind: ScalarType, flat: np.ndarray) -> np.ndarray:
     if kind.is_packed:
         nibbles = np.pad(flat.view(np.uint8) & 0xF, (0, flat.size % 2))
         return nibbles[0::2] | (nibbles[1::2] << 4)
-    if _has_spare_bits(kind):
-        flat = _extend(kind, flat, numpy_type(kind))
-    return flat.view(np.uint8)
+    return reread(kind, flat, numpy_type(kind)).view(np.uint8)
 
 
 def from_memory(kind: ScalarType, dtype: np.dtype, memory: Any, count: int) -> np.ndarray:
@@ -101,7 +101,7 @@ def from_memory(kind: ScalarType, dtype: np.dtype, memory: Any, count: int) -> n
         flat = np.stack([packed, packed >> 4], axis=1).reshape(-1)[:count]
     else:
         flat = np.frombuffer(memory, np.uint8, count * dtype.itemsize).view(dtype)
-    return _extend(kind, flat, dtype) if _has_spare_bits(kind) else flat
+    return reread(kind, flat, dtype)
 
 
 def bit_chunks(array: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:

@@ -46,11 +46,14 @@ def lower_for_llvm(func: tirx.PrimFunc, *, fast: bool = False) -> tirx.PrimFunc:
 def build_module(entry: tirx.PrimFunc, opt_level: int) -> tvm.runtime.Module:
     """Compile a lowered function that has a `global_symbol`."""
     target = native_target(opt_level)
-    passes = [tirx.transform.MakePackedAPI(), tirx.transform.LowerTVMBuiltin()]
-    # This pass analyses every condition, and rejects some constants that wrap.
-    if not _KNOWN_TO_CODEGEN.issuperset(map(operator_of, find_all(entry.body, ir.Call))):
-        passes.append(tirx.transform.LowerIntrin())
-    lowered = apply_passes(entry.with_attr({"target": target, "tirx.is_entry_func": True}), *passes)
+    entry = entry.with_attr({"target": target, "tirx.is_entry_func": True})
+    lowered = apply_passes(entry, tirx.transform.MakePackedAPI(), tirx.transform.LowerTVMBuiltin())
+    # LowerIntrin analyses every condition and rejects some constants that wrap, so it runs only
+    # for the rarer built-ins, and for the checks of shapes that hold a quotient.
+    operators = map(operator_of, find_all(entry.body, ir.Call))
+    has_quotients = find_all(lowered.body, (tirx.FloorDiv, tirx.FloorMod))
+    if has_quotients or not _KNOWN_TO_CODEGEN.issuperset(operators):
+        lowered = apply_passes(lowered, tirx.transform.LowerIntrin())
     return tvm.get_global_func("target.build.llvm")(IRModule({"main": lowered}), target)
 
 

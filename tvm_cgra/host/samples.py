@@ -42,15 +42,18 @@ _MARGIN = 8
 """In larger arrays, the elements this far past the last subscript are still random."""
 
 
-def sample_inputs(func: tirx.PrimFunc, seed: int = 0) -> list[Case]:
+def sample_inputs(
+    func: tirx.PrimFunc, seed: int = 0, reference: Reference | None = None
+) -> list[Case]:
     """Inputs for `func`: one case, or several if inputs steer its loops or subscripts.
 
     The first case is the largest. Integers cover their type, and floats are near 1 in magnitude.
+    Passing the `reference` of `func` saves compiling it again.
     """
     sampler = _Sampler(func, seed)
     if not sampler.steering.roles:
         return [sampler.draw({})]
-    reference = Reference(func)
+    reference = reference or Reference(func)
     found: list[tuple[Values, Case]] = []
     faults = []
     for sizes, spare in _FIRST_PLANS:
@@ -124,7 +127,8 @@ class _Sampler:
     ) -> np.ndarray:
         kind, buffer = type_of(parameter.var), parameter.var
         array = allocate(parameter.key, math.prod(shape), numpy_type(kind)).reshape(shape)
-        filled = array[(*(slice(count + _MARGIN) for count in used), ...)]
+        corner: Any = (*(slice(count + _MARGIN) for count in used), ...)
+        filled = array[corner]
         if buffer in values:
             least, greatest = element_range(values[buffer], buffer)
             filled[...] = self._rng.integers(least, greatest, filled.shape, endpoint=True)
