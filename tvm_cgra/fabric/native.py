@@ -23,6 +23,7 @@ Expr = Any
 """A TIR expression, or a Python int that stands for one."""
 
 _ALIGNMENT = 64
+_ON_STACK = {"disable_lower_builtin": tirx.IntImm("bool", 1)}
 
 
 def aligned_zeros(size: int) -> np.ndarray:
@@ -172,12 +173,15 @@ class Kernel:
     def let(self, value: Expr) -> Expr:
         """The value that an expression has now."""
         # Not a Bind, which TVM's code generator analyses slowly, and wrongly for vectors.
-        return self.variable(value).value
+        value = as_expr(value)
+        dtype = str(value.ty.dtype)
+        # TVM allocates a bit for each lane of a truth value, but stores a byte.
+        return cast(dtype, self.variable(cast(dtype.replace("bool", "int8"), value)).value)
 
     def variable(self, initial: Expr) -> Array:
         initial = as_expr(initial)
         buffer = tirx.decl_buffer((1,), initial.ty, "local", scope="local", layout=None)
-        self.emit(tirx.AllocBuffer(buffer))
+        self.emit(tirx.AllocBuffer(buffer, annotations=_ON_STACK))
         variable = Array(self, buffer)
         variable.value = initial
         return variable
