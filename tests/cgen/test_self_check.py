@@ -87,3 +87,8 @@ def test_keeps_subscripts_and_sizes_of_the_sample(tmp_path):
             out[i] = doubled[order[i]]
 
     assert run_application(application(gather), tmp_path) == (0, "PASS\ncycles 0\n")
+
+
+def test_says_so_when_the_operands_are_far_too_large(tmp_path):
+    status, text = run_application(application(scaled_sum("int32", 1 << 20)), tmp_path)
+    assert (status, text) == (1, "FAIL: kernel_main needs 12582912 bytes of RAM, of 200704\n")

@@ -21,7 +21,7 @@ from tvm_cgra.host.scalars import ScalarType, cast, type_of
 from tvm_cgra.host.steering import Steering
 from tvm_cgra.ir.visit import constant_of, dtype_of
 from tvm_cgra.target.cgen.expressions import ExpressionPrinter, float_literal, integer_literal
-from tvm_cgra.target.cgen.memory import Pool
+from tvm_cgra.target.cgen.memory import MemoryMap, Pool
 from tvm_cgra.target.cgen.names import Names
 from tvm_cgra.target.cgen.prelude import Prelude, c_type
 from tvm_cgra.target.cgen.program import FlatProgram, Slot
@@ -31,6 +31,8 @@ _MULTIPLIER = 0x9E3779B1
 _STORED_BYTES = 64
 """Operands up to this size are stored as they are."""
 _MOST_SUMS = 32
+_MOST_BYTES_PAST_RAM = 8 << 20
+"""A check that the device cannot link is still written up to this size, for use elsewhere."""
 
 _CHECKSUM = f"""\
 static inline uint32_t cgra_scramble(uint32_t word) {{
@@ -129,6 +131,9 @@ def self_check(program: FlatProgram, sample: Inputs, reference: Callable[[Inputs
     Sizes, scalars and the buffers that subscripts or loop bounds depend on are those of `sample`.
     """
     arguments = bind_arguments(program.source, sample)
+    layout = program.memory_map(arguments.sizes)
+    if not layout.fits and layout.ram_needed > _MOST_BYTES_PAST_RAM:
+        return _too_large(program, layout)
     arrays = _arrays(program, arguments)
     given = arguments.outputs({key: array.data for key, array in arrays.items()})
     inputs = {key: given.get(key, value) for key, value in sample.items()}
@@ -138,7 +143,6 @@ def self_check(program: FlatProgram, sample: Inputs, reference: Callable[[Inputs
     )
 
     prelude, memory = Prelude(program.device), program.device.memory
-    layout = program.memory_map(arguments.sizes)
 
     def define(name: str, size: int, address: int, contents: bytes = b"") -> str:
         where = placement(memory, interleaved=address >= memory.interleaved_base)
@@ -178,6 +182,12 @@ def self_check(program: FlatProgram, sample: Inputs, reference: Callable[[Inputs
         *float_checks,
         main,
     )
+
+
+def _too_large(program: FlatProgram, layout: MemoryMap) -> str:
+    reason = f"{program.name} needs {layout.ram_needed} bytes of RAM, of {layout.ram_available}"
+    main = f'int main(void) {{\n  puts("FAIL: {reason}");\n  return 1;\n}}'
+    return paragraphs(f"{NOTICE}\n#include <stdio.h>", main)
 
 
 def _arrays(program: FlatProgram, arguments: Arguments) -> dict[str, _Array]:
