@@ -127,7 +127,7 @@ class MemoryPlan:
         low_bytes = sum(items[item] for item in low)
         rooms = (
             memory.interleaved_bytes - (sum(items.values()) - low_bytes),
-            _contiguous_room(memory) - low_bytes,
+            contiguous_room(memory) - low_bytes,
         )
         callers: dict[tirx.Var | Pool, int] = {**argument_bytes, Pool.WORKSPACE: sum(parts)}
         callers = {item: round_up(size, alignment) for item, size in callers.items()}
@@ -153,7 +153,7 @@ class MemoryPlan:
             run_time_workspace_bytes=sum(parts),
             workspace_bytes=sum(self.pool_bytes.values()) + sum(parts),
             ram_needed=sum(items.values()),
-            ram_available=_contiguous_room(memory) + memory.interleaved_bytes,
+            ram_available=contiguous_room(memory) + memory.interleaved_bytes,
             fits=rooms[1] >= 0 and tops[False] <= memory.total_bytes,
         )
 
@@ -185,16 +185,16 @@ def plan_memory(
     spilled = _spilled(
         sizes,
         memory.interleaved_bytes - interleaved.size,
-        _contiguous_room(memory) - first.size - second.size - third.size,
+        contiguous_room(memory) - first.size - second.size - third.size,
     )
     spilled_bytes = sum(sizes[var] for var in spilled)
-    contiguous_room = _contiguous_room(memory) - spilled_bytes
+    room = contiguous_room(memory) - spilled_bytes
     start = _data_start(memory) + spilled_bytes
-    contiguous = _banked_pool(memory, first, second, third, start, contiguous_room)
+    contiguous = _banked_pool(memory, first, second, third, start, room)
 
     choices = [
         (interleaved, memory.interleaved_bytes - (sum(sizes.values()) - spilled_bytes)),
-        (contiguous, contiguous_room),
+        (contiguous, room),
     ]
     if None in argument_bytes.values():
         choices.reverse()
@@ -257,5 +257,5 @@ def _data_start(memory: Memory) -> int:
     return round_up(memory.code_bytes + _LEAST_LIBRARY_BYTES, alignment_of(memory))
 
 
-def _contiguous_room(memory: Memory) -> int:
+def contiguous_room(memory: Memory) -> int:
     return max(0, memory.contiguous_data_bytes - _MOST_LIBRARY_BYTES)
