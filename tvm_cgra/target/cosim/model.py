@@ -1,0 +1,344 @@
+"""Predicts the code that GCC makes of a flat program, far enough to count its cycles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tvm import ir, tirx
+
+from tvm_cgra.host import lower_blocks
+from tvm_cgra.host.ranges import Ranges
+from tvm_cgra.host.scalars import BINARY, operator_of, type_of
+from tvm_cgra.ir.build import statements
+from tvm_cgra.ir.visit import constant_of, find_all, is_buffer, same
+from tvm_cgra.target.cgen.flatten import flatten
+from tvm_cgra.target.cosim import costs, expressions
+from tvm_cgra.target.cosim.expressions import extern_name
+from tvm_cgra.target.cosim.regions import Region, Regions
+from tvm_cgra.target.cosim.timeline import (
+    Branch,
+    Event,
+    Loop,
+    Plain,
+    Repeat,
+    Timeline,
+    Touch,
+    Work,
+    expected_cycles,
+    trips_of,
+)
+from tvm_cgra.target.cosim.values import Value, Values, is_immediate
+
+REGISTER_CALLS = ("cgra_read", "cgra_write")
+
+_LONGEST_CHAIN = 24
+"""Longer chains of named values are cut, which bounds the recursion over them."""
+_REMEMBERED_ELEMENTS = 32
+
+
+def time_program(body: tirx.Stmt, owned: Iterable[tirx.Var]) -> Timeline:
+    """The timeline of one call. `owned` are the buffers in RAM that the caller does not pass."""
+    model = _Model({alloc.buffer for alloc in find_all(body, tirx.AllocBuffer)}, set(owned))
+    events = model.block(body)
+    registers = min(model.regions.current.inner_registers, costs.USABLE_REGISTERS)
+    frame = Work(costs.CALL / 2 + max(0, registers - costs.SCRATCH_REGISTERS))
+    return [frame, *events, frame]
+
+
+def host_cycles(stmt: tirx.Stmt) -> float:
+    """An estimate of the cycles that the host takes for a nest with constant extents."""
+    body = flatten(lower_blocks(tirx.PrimFunc([], stmt))).body
+    buffers = filter(is_buffer, find_all(body, tirx.Var))
+    local = {buffer for buffer in buffers if buffer.ty.storage_scope == "local"}
+    return expected_cycles(_Model(local, set()).block(body))
+
+
+@dataclass(frozen=True)
+class _Writes:
+    """What a loop's body does to RAM."""
+
+    stores: list[tirx.BufferStore]
+    has_barrier: bool
+
+    def keeps(self, load: ir.TensorLoad) -> bool:
+        """Whether the element can stay in a register: any other pointer may point at it."""
+        return not self.has_barrier and all(
+            store.buffer.same_as(load.source) and same(store.indices, load.indices)
+            for store in self.stores
+        )
+
+
+class _Model:
+    def __init__(self, local: set[tirx.Var], owned: set[tirx.Var]) -> None:
+        self._local, self._owned = local, owned
+        self._values = Values()
+        self.regions = Regions(self._values)
+        self._ranges = Ranges()
+        self._names: dict[tirx.Var, Value] = {}
+        self._cells: dict[tirx.Var, dict[Value, Value]] = {}
+        """The known elements of local variables, by subscript."""
+        self._memory: dict[tuple[object, int], Value] = {}
+        """The elements of RAM that are in registers, by address."""
+        self._writes: list[_Writes] = []
+        self._last_load: Value | None = None
+        self._events: list[Event] = []
+        self._is_guarded = False
+        """Inside an expression whose subscripts cannot be evaluated ahead of their statement."""
+
+    def block(self, body: tirx.Stmt | None) -> list[Event]:
+        outer, self._events = self._events, []
+        for stmt in [] if body is None else statements(body):
+            self._statement(stmt)
+        self._use_load()
+        events, self._events = [*self._events, Work(self.regions.take_cycles())], outer
+        return events
+
+    def _emit(self, event: Event) -> None:
+        self._events += [Work(self.regions.take_cycles()), event]
+
+    def _statement(self, stmt: tirx.Stmt) -> None:
+        match stmt:
+            case tirx.For():
+                self._loop(stmt)
+            case tirx.While():
+                self._repeat(stmt)
+            case tirx.IfThenElse():
+                self._branch(stmt)
+            case tirx.AttrStmt():
+                for inner in statements(stmt.body):
+                    self._statement(inner)
+            case _:
+                self._plain(stmt)
+
+    def _plain(self, stmt: tirx.Stmt) -> None:
+        match stmt:
+            case tirx.BufferStore() if stmt.buffer in self._local:
+                self._assign(stmt)
+            case tirx.BufferStore():
+                self._store(stmt)
+            case tirx.Bind():
+                self._names[stmt.var] = self._shortened(self._value(stmt.value))
+                self._ranges.enter(stmt)
+            case tirx.Evaluate():
+                self._value(stmt.value)
+        self._emit(Plain(stmt))
+        self.regions.spend(costs.REGISTER_ACCESS * register_accesses(stmt))
+
+    def _shortened(self, value: Value) -> Value:
+        if value.height < _LONGEST_CHAIN:
+            return value
+        self.regions.need(value)
+        return self._values.unknown(value.depth)
+
+    def _assign(self, store: tirx.BufferStore) -> None:
+        position, value = self._value(store.indices[0]), self._value(store.value)
+        cells = self._cells.setdefault(store.buffer, {})
+        if position.constant is None:
+            cells.clear()
+            self.regions.need(position)
+            self.regions.spend(1)
+        self.regions.need(value)
+        self.regions.spend(isinstance(store.value, tirx.Var | tirx.IntImm | ir.TensorLoad))
+        cells[position] = self._shortened(value)
+
+    def _store(self, store: tirx.BufferStore) -> None:
+        element = tirx.BufferLoad(store.buffer, store.indices)
+        value, address = self._value(store.value), self._address(element)
+        self.regions.need(value)
+        self._use_load()
+        self._access(element, address)
+        near = [key for key in self._memory if key[0] == address.terms][-_REMEMBERED_ELEMENTS:]
+        self._memory = {key: self._memory[key] for key in near}
+        self._memory[address.terms, address.offset] = self._shortened(value)
+
+    def _access(self, element: ir.TensorLoad, address: Value) -> None:
+        self.regions.need_address(address)
+        if not self._is_guarded:
+            self._emit(Touch(element))
+        self.regions.spend(costs.words(type_of(element)))
+
+    def _use_load(self) -> None:
+        self.regions.use_load(self._last_load)
+        self._last_load = None
+
+    def _forget(self, stmt: tirx.Stmt) -> int:
+        """Drop what `stmt` may change. Returns how many local variables that is."""
+        self._memory = {}
+        changed = {store.buffer for store in find_all(stmt, tirx.BufferStore)} & self._local
+        return sum(len(self._cells.pop(buffer, ())) for buffer in changed)
+
+    def _loop(self, loop: tirx.For) -> None:
+        values, regions = self._values, self.regions
+        first, extent = self._value(loop.min), self._value(loop.extent)
+        self._ranges.enter(loop)
+        self._use_load()
+        if constant_of(trips_of(loop)) == 1:
+            self._names[loop.loop_var] = first
+            self._events.append(Loop(loop, self.block(loop.body)))
+            return
+        if self._ranges.of(loop.extent)[0] <= 0:
+            regions.need(extent)
+            regions.spend(costs.UNTAKEN_BRANCH)
+        counter = values.unknown(regions.depth + 1)
+        step = values.constant(1) if loop.step is None else self._value(loop.step)
+        self._names[loop.loop_var] = values.add(first, values.multiply(counter, step))
+        with regions.enter(counter) as region:
+            body = self._turn(loop, region)
+            self._end_test(region, counter, extent)
+        regions.spend(costs.LOOP_ALIGNMENT + costs.UNTAKEN_BRANCH - costs.TAKEN_BRANCH)
+        self._emit(Loop(loop, [*body, Work(region.cycles + region.upkeep)]))
+
+    def _turn(self, loop: tirx.For | tirx.While, region: Region) -> list[Event]:
+        stores = [s for s in find_all(loop, tirx.BufferStore) if s.buffer not in self._local]
+        self._writes.append(_Writes(stores, register_accesses(loop) > 0))
+        region.variables = self._forget(loop)
+        body = self.block(loop.body)
+        self._forget(loop)
+        self._writes.pop()
+        return body
+
+    def _end_test(self, region: Region, counter: Value, extent: Value) -> None:
+        """A loop ends on a register that it advances by a constant, or else on a counter."""
+        steps = [step for step in region.steps if step.constant is not None]
+        if steps and counter not in region.ready:
+            self.regions.need(self._values.multiply(extent, steps[0]))
+            self.regions.spend_before_loop(1)
+        else:
+            self.regions.need(counter)
+            self.regions.need(extent)
+
+    def _repeat(self, loop: tirx.While) -> None:
+        self._use_load()
+        with self.regions.enter(self._values.unknown(self.regions.depth + 1)) as region:
+            body = self._turn(loop, region)
+            self._writes.append(_Writes([], has_barrier=True))
+            self._is_guarded = True
+            tests = self._test(loop.condition)
+            self._is_guarded = False
+            self._writes.pop()
+        test = region.cycles + (tests - 1) * costs.BRANCH
+        test += costs.REGISTER_ACCESS * register_accesses(loop.condition)
+        self._emit(Repeat(loop.condition, [Work(test), *body, Work(region.upkeep)]))
+        self.regions.spend(test + costs.UNTAKEN_BRANCH)
+
+    def _branch(self, branch: tirx.IfThenElse) -> None:
+        tests = self._test(branch.condition)
+        self._use_load()
+        self.regions.spend(tests * costs.BRANCH)
+        entry = costs.REGISTER_ACCESS * register_accesses(branch.condition)
+        entry += 0 if branch.else_case is None else costs.JUMP_OVER_ELSE
+        arms = []
+        for arm in (branch.then_case, branch.else_case):
+            with self.regions.enter():
+                arms.append([Work(entry), *self.block(arm)])
+            if arm is not None:
+                self._forget(arm)
+        self._emit(Branch(branch.condition, *arms))
+
+    def _test(self, condition: ir.Expr) -> int:
+        """Pay for the operands of a condition. Returns the number of its branches."""
+        match condition:
+            case tirx.And() | tirx.Or():
+                return self._test(condition.a) + self._test(condition.b)
+            case tirx.Not():
+                return self._test(condition.a)
+        is_comparison = expressions.is_integer_comparison(condition)
+        for operand in (condition.a, condition.b) if is_comparison else (condition,):
+            self.regions.need(self._value(operand))
+        return 1
+
+    def _value(self, expr: ir.Expr) -> Value:
+        values = self._values
+        match expr:
+            case tirx.IntImm():
+                return values.constant((int(expr.value) + 2**31) % 2**32 - 2**31)
+            case tirx.Var():
+                if expr not in self._names:
+                    self._names[expr] = values.unknown(0, cycles=2 * (expr in self._owned))
+                return self._names[expr]
+            case ir.TensorLoad():
+                return self._variable(expr) if expr.source in self._local else self._load(expr)
+            case tirx.Cast():
+                return expressions.cast(values, expr, self._value(expr.value))
+            case tirx.Select():
+                return self._select(expr.condition, expr.true_value, expr.false_value)
+            case tirx.Let():
+                self._names[expr.var] = self._value(expr.value)
+                return self._guarded(expr.body)
+            case tirx.Not() | tirx.BitwiseNot():
+                return values.apply("not", 1, self._value(expr.a))
+            case ir.Call():
+                return self._call(expr)
+        if isinstance(expr, (*BINARY, tirx.And, tirx.Or)):
+            left, right = self._value(expr.a), self._value(expr.b)
+            return expressions.binary(values, self._ranges, expr, left, right)
+        return values.apply(str(expr), 1)
+
+    def _guarded(self, expr: ir.Expr) -> Value:
+        outer, self._is_guarded = self._is_guarded, True
+        value = self._value(expr)
+        self._is_guarded = outer
+        return value
+
+    def _select(self, condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> Value:
+        is_comparison = expressions.is_integer_comparison(condition)
+        tested = map(self._value, (condition.a, condition.b) if is_comparison else (condition,))
+        arms = [self._guarded(then), self._guarded(otherwise)]
+        operands = [*tested, *(arm for arm in arms if not is_immediate(arm))]
+        return self._values.apply(
+            f"select {arms[0].number} {arms[1].number}", costs.SELECT, *operands
+        )
+
+    def _call(self, call: ir.Call) -> Value:
+        match operator_of(call):
+            case "address_of":
+                address = self._address(call.args[0])
+                return self._values.total(address.terms, address.offset)
+            case "if_then_else":
+                return self._select(*call.args)
+        arguments = [self._value(arg) for arg in call.args if not isinstance(arg, ir.StringImm)]
+        if extern_name(call) not in REGISTER_CALLS:
+            return expressions.function(self._values, call, arguments)
+        register, *written = arguments
+        self.regions.need_address(self._values.constant(register.offset & ~0xFFF))
+        for value in written:
+            self.regions.need(value)
+        self.regions.spend(0 if written else costs.LOAD_USE_STALL)
+        self._use_load()
+        self._memory = {}
+        return self._values.unknown(self.regions.depth)
+
+    def _address(self, element: ir.TensorLoad) -> Value:
+        size = self._values.constant(max(1, type_of(element).bits // 8))
+        offset = self._values.multiply(self._value(element.indices[0]), size)
+        return self._values.add(self._value(element.source), offset)
+
+    def _variable(self, load: ir.TensorLoad) -> Value:
+        position, cells = self._value(load.indices[0]), self._cells.setdefault(load.source, {})
+        if position not in cells:
+            # An array with a variable subscript lives on the stack.
+            if position.constant is None:
+                self.regions.need(position)
+                self.regions.spend(1)
+            cells[position] = self._values.unknown(self.regions.depth)
+        return cells[position]
+
+    def _load(self, load: ir.TensorLoad) -> Value:
+        address, depth = self._address(load), self.regions.depth
+        key = (address.terms, address.offset)
+        if key in self._memory:
+            return self._memory[key]
+        if address.depth < depth and self._writes[-1].keeps(load):
+            self.regions.need_address(address)
+            self.regions.spend_before_loop(costs.words(type_of(load)))
+            value = self._values.unknown(depth if self._writes[-1].stores else depth - 1)
+        else:
+            self._access(load, address)
+            value = self._last_load = self._values.unknown(depth, is_load=True)
+        self._memory[key] = value
+        return value
+
+
+def register_accesses(node: ir.Node) -> int:
+    return sum(extern_name(call) in REGISTER_CALLS for call in find_all(node, ir.Call))
