@@ -59,7 +59,7 @@ def add(link: tirx.Var, field: Field, amount: ir.Expr) -> tirx.Stmt:
 
 
 def call(link: tirx.Var, cycles: float, kind: Access, address: Index, value: Index = 0) -> ir.Expr:
-    """Spend `cycles`, then make an access. The caller spends that access's own cycles afterwards."""
+    """Spend `cycles`, then make an access, whose own cycles the caller spends afterwards."""
     operands = [index(part).astype("int32") for part in (int(kind), address, value)]
     spent = tirx.FloatImm("float64", cycles)
     access = tirx.call_extern("int32", _NAME, tirx.address_of(link[0]), spent, *operands)

@@ -13,6 +13,8 @@ from tvm_cgra.target.cosim import costs
 from tvm_cgra.target.cosim.values import Value, Values
 
 _TRUNCATION = "truncate"
+_SHIFT_MASK = 31
+"""Exact arithmetic puts it on the amount of a shift, which ignores the other bits anyway."""
 _SIGNED_POWER_OF_TWO = 4
 """Dividing what may be negative by a power of two."""
 
@@ -36,6 +38,8 @@ def binary(values: Values, ranges: Ranges, expr: ir.Expr, left: Value, right: Va
             return values.multiply(left, right, cycles)
         case tirx.LShift() if right.constant in range(32):
             return values.multiply(left, values.constant(1 << right.offset), cycles)
+        case tirx.BitwiseAnd() if right.constant == _SHIFT_MASK:
+            return values.apply(name, 0, left, right)
         case tirx.Min() | tirx.Max():
             return values.apply(name, costs.SELECT * costs.words(kind), right, left)
     if isinstance(expr, DIVISIONS):
@@ -61,7 +65,8 @@ def cast(values: Values, expr: tirx.Cast, value: Value) -> Value:
         name = "from float" if source.is_float else "from integer"
         name, kind = (name, target) if target.is_float else ("to integer", source)
         return values.apply(name, costs.float_operation(name, kind), value)
-    if target.bits < min(source.bits, 32):
+    shift = constant_of(expr.value.b) if isinstance(expr.value, tirx.RShift) else None
+    if target.bits < min(source.bits - (shift or 0), 32):
         return values.apply(f"{_TRUNCATION} {target.name}", target.name == "bool", value)
     # Loads extend what they read; a truncated register is only extended when it is used.
     if value.operation.startswith(_TRUNCATION) and target.bits > source.bits > 1:

@@ -173,21 +173,31 @@ class _Model:
         first, extent = self._value(loop.min), self._value(loop.extent)
         self._ranges.enter(loop)
         self._use_load()
-        if constant_of(trips_of(loop)) == 1:
-            self._names[loop.loop_var] = first
-            self._events.append(Loop(loop, self.block(loop.body)))
+        step = values.constant(1) if loop.step is None else self._value(loop.step)
+        trips = constant_of(trips_of(loop))
+        # At -O2 a loop is unrolled only if that makes the code no longer.
+        if trips == 1 or (trips == 2 and isinstance(loop.body, tirx.BufferStore)):
+            self._unrolled(loop, [first, values.add(first, step)][:trips])
             return
         if self._ranges.of(loop.extent)[0] <= 0:
             regions.need(extent)
             regions.spend(costs.UNTAKEN_BRANCH)
         counter = values.unknown(regions.depth + 1)
-        step = values.constant(1) if loop.step is None else self._value(loop.step)
         self._names[loop.loop_var] = values.add(first, values.multiply(counter, step))
         with regions.enter(counter) as region:
             body = self._turn(loop, region)
             self._end_test(region, counter, extent)
         regions.spend(costs.LOOP_ALIGNMENT + costs.UNTAKEN_BRANCH - costs.TAKEN_BRANCH)
         self._emit(Loop(loop, [*body, Work(region.cycles + region.upkeep)]))
+
+    def _unrolled(self, loop: tirx.For, positions: list[Value]) -> None:
+        before, turns = self.regions.take_cycles(), []
+        for position in positions:
+            self._names[loop.loop_var] = position
+            turns.append(self.block(loop.body))
+        # The timeline keeps the loop, so it repeats the first turn and corrects for the others.
+        before += sum(expected_cycles(turn) - expected_cycles(turns[0]) for turn in turns[1:])
+        self._events += [Work(before), Loop(loop, turns[0])]
 
     def _turn(self, loop: tirx.For | tirx.While, region: Region) -> list[Event]:
         stores = [s for s in find_all(loop, tirx.BufferStore) if s.buffer not in self._local]

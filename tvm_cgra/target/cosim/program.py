@@ -13,13 +13,13 @@ from tvm_cgra.errors import CgraError
 from tvm_cgra.fabric import Device, DeviceFault, Soc
 from tvm_cgra.fabric.native import aligned_zeros
 from tvm_cgra.host import Arguments, Inputs, Outputs, bind_arguments
-from tvm_cgra.host.llvm import lower_for_llvm
+from tvm_cgra.host.executable import opt_level_for, take_one_table
+from tvm_cgra.host.llvm import build_module, lower_for_llvm
 from tvm_cgra.host.scalars import scalar_type, type_of
 from tvm_cgra.target import cgen
 from tvm_cgra.target.cosim import bus
 from tvm_cgra.target.cosim.instrument import Instrumenter, irrelevant_to_timing
 from tvm_cgra.target.cosim.model import register_accesses, time_program
-from tvm_cgra.target.cosim.native import build_module, opt_level_for, take_one_table
 
 Progress = Callable[[int], None]
 """Told the device's cycle count a few times a second."""
