@@ -16,7 +16,9 @@ from tvm import s_tir, te
 from tvm.script import tirx as T
 
 from tvm_cgra import host
+from tvm_cgra.analysis import isolate_products
 from tvm_cgra.errors import ScheduleError
+from tvm_cgra.import_mlir import import_text
 from tvm_cgra.ir.visit import find_all, same
 from tvm_cgra.schedules.dpas import apply_dpas, dpas_intrinsics, tensorize_dpas
 from tvm_cgra.target.legality import table_for
@@ -149,6 +151,71 @@ def test_padding_leaves_an_infinity_infinite(row, rng):
     result = host.run(func, inputs)["arg2"].astype("float32")
     assert np.isposinf(result[2]).all() and np.isposinf(result[:, 4]).all()
     assert np.isfinite(result[:2, :4]).all()
+
+
+def gemm_mlir(row, size):
+    """C = 3 * A * transpose(B) + 2 * C, as MLIR spells a row's types."""
+    names = {"tf32": "f32", "float32": "f32", "float16": "f16", "bfloat16": "bf16"}
+    a, b, c = (names.get(t) or f"i{t.split('int')[1]}" for t in (row.a, row.b, row.accumulator))
+    kind, point = ("i", "") if c == "i32" else ("f", ".0")
+
+    def widened(value, stored, element):
+        extend = "extf" if point else "extui" if element.startswith("u") else "extsi"
+        return f"arith.{'bitcast' if stored == c else extend} {value} : {stored} to {c}"
+
+    of_a, of_b, of_c = f"memref<{size}x70x{a}>", f"memref<19x70x{b}>", f"memref<{size}x19x{c}>"
+    return f"""
+    func.func @gemm(%A: {of_a}, %B: {of_b}, %C: {of_c}) {{
+      %zero = arith.constant 0 : index
+      %m = memref.dim %C, %zero : {of_c}
+      %alpha = arith.constant 3{point} : {c}
+      %beta = arith.constant 2{point} : {c}
+      affine.for %i = 0 to %m {{
+        affine.for %j = 0 to 19 {{
+          %old = affine.load %C[%i, %j] : {of_c}
+          %start = arith.mul{kind} %old, %beta : {c}
+          %sum = affine.for %k = 0 to 70 iter_args(%partial = %start) -> {c} {{
+            %a = affine.load %A[%i, %k] : {of_a}
+            %b = affine.load %B[%j, %k] : {of_b}
+            %x = {widened("%a", a, row.a)}
+            %y = {widened("%b", b, row.b)}
+            %scaled = arith.mul{kind} %alpha, %x : {c}
+            %term = arith.mul{kind} %scaled, %y : {c}
+            %next = arith.add{kind} %partial, %term : {c}
+            affine.yield %next : {c}
+          }}
+          affine.store %sum, %C[%i, %j] : {of_c}
+        }}
+      }}
+      return
+    }}"""
+
+
+@pytest.mark.parametrize("size", ["9", "?"])
+@pytest.mark.parametrize("row", SIMD16.rows, ids=lambda row: row.name)
+def test_every_row_from_mlir_passes_verification(row, size):
+    func = import_text(gemm_mlir(row, size))
+    isolation = isolate_products(func)
+    [product] = isolation.products
+    sch = s_tir.Schedule(isolation.func)
+    intrinsic, *_ = dpas_intrinsics(sch.get(sch.get_sblock(product.block)), SIMD16)
+    assert intrinsic.row == row
+    run = host.Executable(tensorized(isolation.func, block=product.block))
+    reference = host.Reference(func)
+    for inputs in host.sample_inputs(func, reference=reference):
+        host.check_equal(reference(inputs), run(inputs), "dpas", intrinsic.mantissa_bits)
+
+
+def test_a_small_scale_keeps_a_float16_sum_finite(rng):
+    @T.prim_func(s_tir=True)
+    def func(A: T.Buffer((3, 99), "float16"), C: T.Buffer((3, 3), "float16"), alpha: T.float16):
+        for i, j, k in T.grid(3, 3, 99):
+            with T.sblock("product"):
+                vi, vj, vk = T.axis.remap("SSR", [i, j, k])
+                C[vi, vj] += alpha * A[vi, vk] * A[vj, vk]
+
+    a = rng.uniform(100, 200, (3, 99)).astype("float16")
+    assert_same_results(func, a, np.ones((3, 3), "float16"), 0.001)
 
 
 def test_only_float32_operands_lose_mantissa_bits():

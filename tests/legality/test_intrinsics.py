@@ -10,11 +10,12 @@ from tvm.script import tirx as T
 from tvm_cgra import host
 from tvm_cgra.errors import ScheduleError
 from tvm_cgra.ir.visit import find_all, perfect_nest
-from tvm_cgra.target.intrinsics import TILE_ANNOTATION, Form, intrinsic_name
+from tvm_cgra.target.intrinsics import Form, intrinsic_name
 from tvm_cgra.target.intrinsics.packed import builtin
 from tvm_cgra.target.intrinsics.tile import Matrix, tile_function
 from tvm_cgra.target.legality import Operand, Request, table_for
 from tvm_cgra.target.legality.rows import dtype_holding
+from tvm_cgra.target.plan import TILE
 
 CGRA = table_for("cgra")
 
@@ -53,8 +54,8 @@ def test_every_cgra_tile_becomes_one_annotated_nest(tile, k):
     sch = s_tir.Schedule(matmul(*sizes, "int32", "int32", "int32"))
     func = tensorize(sch, (tile.m, tile.n, k), intrinsic_name(intrinsic, k))
 
-    [nest] = [loop for loop in find_all(func, tirx.For) if TILE_ANNOTATION in loop.annotations]
-    assert nest.annotations[TILE_ANNOTATION] == f"cgra_mma_{tile}_s32_s32"
+    [nest] = [loop for loop in find_all(func, tirx.For) if TILE in loop.annotations]
+    assert nest.annotations[TILE] == f"cgra_mma_{tile}_s32_s32"
     extents = [int(loop.extent) for loop in perfect_nest(nest)[0]]
     assert extents == ([size for size in (tile.m, tile.n, k) if size > 1] or [1])
     assert_computes(func, row, *sizes)

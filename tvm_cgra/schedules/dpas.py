@@ -15,16 +15,13 @@ from tvm import DataType, ir, s_tir, tirx
 from tvm_cgra.analysis.contraction import Contraction, read_contraction
 from tvm_cgra.errors import ScheduleError
 from tvm_cgra.ir.build import Index, index, loop, nothing, sequence, when
-from tvm_cgra.ir.linear import provably_equal
 from tvm_cgra.ir.visit import (
     constant_of,
     dtype_of,
-    find_all,
     location_of,
-    perfect_nest,
-    rewrite,
     substitute,
 )
+from tvm_cgra.schedules.marks import NestMark
 from tvm_cgra.target.intrinsics import Form, intrinsic_name
 from tvm_cgra.target.intrinsics.tile import (
     Matrix,
@@ -39,8 +36,7 @@ from tvm_cgra.target.legality.rows import dtype_holding
 
 __all__ = ["apply_dpas", "dpas_intrinsics", "tensorize_dpas"]
 
-_TARGET_ANNOTATION = "dpas.target"
-_NEST = (tirx.For, s_tir.SBlockRealize)
+_MARK = NestMark("tensorize_dpas", "dpas.target")
 
 _Values = dict[tirx.Var, ir.Expr]
 
@@ -62,14 +58,11 @@ def tensorize_dpas(sch: s_tir.Schedule, block: s_tir.schedule.SBlockRV, table: T
                 builtin(c, a, b)
             tile of C = c
 
-    With a scale, `c` starts at zero and `scale * c` is added to C. A product that the table does
-    not take raises `ScheduleError` and leaves the schedule as it was.
+    A scale goes into `a` where that has C's type. Otherwise `c` starts at zero and `scale * c` is
+    added to C. A product that the table does not take raises `ScheduleError` and changes nothing.
     """
-    product = sch.get(block)
-    intrinsics = dpas_intrinsics(product, table)
-    if not any(product.same_as(_sole_block(nest)) for nest in find_all(sch.mod, _NEST)):
-        raise _rescheduled(product)
-    sch.annotate(block, _TARGET_ANNOTATION, table.name)
+    intrinsics = dpas_intrinsics(sch.get(block), table)
+    _MARK.put(sch, block, table.name)
     return [intrinsic.name for intrinsic in intrinsics]
 
 
@@ -81,18 +74,11 @@ def dpas_intrinsics(block: s_tir.SBlock, table: Table) -> list[Intrinsic]:
 def apply_dpas(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """Rewrite every product that `tensorize_dpas` chose."""
 
-    def replace(nest: tirx.Stmt) -> tirx.Stmt:
-        block = _sole_block(nest)
-        if block is None or _TARGET_ANNOTATION not in block.annotations:
-            return nest
-        bands = _bands(block, table_for(str(block.annotations[_TARGET_ANNOTATION])))
+    def tiled(block: s_tir.SBlock, target: str) -> tirx.Stmt:
+        bands = _bands(block, table_for(str(target)))
         return _Tiling(block, read_contraction(block)).statement(bands)
 
-    body = rewrite(func.body, _NEST, replace)
-    for block in find_all(body, s_tir.SBlock):
-        if _TARGET_ANNOTATION in block.annotations:
-            raise _rescheduled(block)
-    return func.with_body(body, func.span)
+    return _MARK.replace_nests(func, tiled)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,31 +116,6 @@ def _bands(block: s_tir.SBlock, table: Table) -> list[_Band]:
     return [_Band(tallest, 0, _tile_count(rows, tallest.m))]
 
 
-def _sole_block(nest: tirx.Stmt) -> s_tir.SBlock | None:
-    """The block of a perfect nest whose loops are exactly that block's axes, in any order."""
-    loops, realize = perfect_nest(nest)
-    if not isinstance(realize, s_tir.SBlockRealize) or constant_of(realize.predicate) != 1:
-        return None
-    unused = {each.loop_var: each for each in loops if constant_of(each.extent) != 1}
-    for axis, value in zip(realize.block.iter_vars, realize.iter_values, strict=True):
-        if constant_of(axis.dom.extent) == 1:
-            continue
-        own = unused.pop(value, None)
-        if own is None or not provably_equal(own.min, axis.dom.min):
-            return None
-        if not provably_equal(own.extent, axis.dom.extent):
-            return None
-    return None if unused else realize.block
-
-
-def _rescheduled(block: s_tir.SBlock) -> ScheduleError:
-    return ScheduleError(
-        f"tensorize_dpas: block '{block.name_hint}' must be alone in a nest with one loop for each "
-        "of its axes; do not split, fuse or share its loops",
-        location_of(block),
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class _Tiling:
     """Builds the tiled nest of one product. `at` holds the values of the block's iterators."""
@@ -189,12 +150,16 @@ class _Tiling:
         b = _operand_tile("B_tile", [k, intrinsic.n], intrinsic.b)
         c = local_matrix("C_tile", [intrinsic.m, intrinsic.n], intrinsic.accumulator)
         rows, columns = _Span(product.row, row), _Span(product.column, column)
+        factor, scale = product.a.load, product.scale
+        if scale is not None and a.element == c.element:
+            # Sums of 16-bit floats then round, and overflow, as the source's do.
+            factor, scale = tirx.Mul(scale, product.a.value), None
 
         def step(ko: ir.Expr) -> tirx.Stmt:
             depth = _Span(product.depth, ko * k)
             return sequence(
                 [
-                    _filled(a, product.a.load, rows, depth, at),
+                    _filled(a, factor, rows, depth, at),
                     _filled(b, product.b.load, depth, columns, at),
                     _tensorized(intrinsic, a, b, c),
                 ]
@@ -205,14 +170,14 @@ class _Tiling:
 
         def write_back(i: ir.Expr, j: ir.Expr, here: _Values) -> tirx.Stmt:
             value = c.load(i, j)
-            if product.scale is not None:
-                value = tirx.Add(product.output, tirx.Mul(product.scale, value))
+            if scale is not None:
+                value = tirx.Add(product.output, tirx.Mul(scale, value))
             store = tirx.BufferStore(product.output.source, value, product.output.indices)
             return substitute(store, here)
 
         body = [
             nothing() if self.block.init is None else _inside(c, rows, columns, at, initialise),
-            _filled(c, product.output, rows, columns, at) if product.scale is None else _zeroed(c),
+            _filled(c, product.output, rows, columns, at) if scale is None else _zeroed(c),
             loop("ko", _tile_count(_extent(product.depth), k), step),
             _inside(c, rows, columns, at, write_back),
         ]
@@ -249,11 +214,11 @@ def _zeroed(tile: Matrix) -> tirx.Stmt:
     return tile.each(lambda i, j: tile.store(i, j, tirx.const(0, dtype_of(tile.buffer))))
 
 
-def _filled(tile: Matrix, load: ir.Expr, rows: _Span, columns: _Span, at: _Values) -> tirx.Stmt:
+def _filled(tile: Matrix, value: ir.Expr, rows: _Span, columns: _Span, at: _Values) -> tirx.Stmt:
     """Both factors are zero past K, so padding never multiplies a real infinity."""
 
     def copy(i: ir.Expr, j: ir.Expr, here: _Values) -> tirx.Stmt:
-        return tile.store(i, j, converted(substitute(load, here), dtype_of(tile.buffer)))
+        return tile.store(i, j, converted(substitute(value, here), dtype_of(tile.buffer)))
 
     return sequence([_zeroed(tile), _inside(tile, rows, columns, at, copy)])
 

@@ -11,9 +11,7 @@ from tvm_cgra.target.intrinsics.packed import emulate
 from tvm_cgra.target.intrinsics.tile import Matrix, product_nest, tile_function
 from tvm_cgra.target.legality import Intrinsic
 from tvm_cgra.target.legality.rows import dtype_holding
-
-TILE_ANNOTATION = "cgra.tile"
-"""On the outermost loop of a tile that the CGRA computes. The value is the intrinsic's name."""
+from tvm_cgra.target.plan import TILE
 
 
 @dataclass(frozen=True)
@@ -62,7 +60,7 @@ def intrinsic_name(
         matched = [_matrix(label, *operand) for label, operand in operands.items()]
         description = tile_function(*described, product_nest("update", *described))
         if intrinsic.subgroup is None:
-            body = product_nest(intrinsic.name, *matched, {TILE_ANNOTATION: intrinsic.name})
+            body = product_nest(intrinsic.name, *matched, {TILE: intrinsic.name})
         else:
             body = emulate(intrinsic, *matched)
         s_tir.TensorIntrin.register(name, description, tile_function(*matched, body))

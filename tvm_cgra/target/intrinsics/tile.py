@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from tvm import ir, s_tir, tirx
 
+from tvm_cgra.ir.blocks import point_block, scope_block, whole_region
 from tvm_cgra.ir.build import Index, index, loop
-from tvm_cgra.ir.visit import dtype_of, find_all
+from tvm_cgra.ir.visit import dtype_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,22 +51,12 @@ def local_matrix(name: str, shape: list[int], dtype: str) -> Matrix:
 
 
 def opaque_block(name: str, body: tirx.Stmt, allocated: Sequence[Matrix]) -> tirx.Stmt:
-    """A block without iterators that may touch all of each buffer that `body` touches."""
-    blocks = find_all(body, s_tir.SBlock)
-    own = [matrix.buffer for matrix in allocated]
-    inner = {buffer for block in blocks for buffer in block.alloc_buffers}
-    inner |= {match.buffer for block in blocks for match in block.match_buffers}
-
-    def regions(buffers: list[tirx.Var]) -> list[ir.TensorRegion]:
-        return [_whole(each) for each in dict.fromkeys(buffers) if each not in inner.union(own)]
-
-    reads = regions([load.source for load in find_all(body, ir.TensorLoad)])
-    writes = regions([store.buffer for store in find_all(body, tirx.BufferStore)])
-    return s_tir.SBlockRealize([], True, s_tir.SBlock([], reads, writes, name, body, None, own))
+    block = scope_block(name, body, [matrix.buffer for matrix in allocated])
+    return s_tir.SBlockRealize([], True, block)
 
 
 def tile_function(a: Matrix, b: Matrix, c: Matrix, body: tirx.Stmt) -> tirx.PrimFunc:
-    reads = [_whole(matrix.buffer) for matrix in (c, a, b)]
+    reads = [whole_region(matrix.buffer) for matrix in (c, a, b)]
     root = s_tir.SBlockRealize([], True, s_tir.SBlock([], reads, reads[:1], "root", body))
     return tirx.PrimFunc([a.buffer, b.buffer, c.buffer], root).with_attr("s_tir", True)
 
@@ -87,9 +78,8 @@ def product_nest(
     }
     i, j, k = (axes[axis].var if axis in axes else 0 for axis in "ijk")
     term = tirx.Mul(converted(a.value(i, k), c.element), converted(b.value(k, j), c.element))
-    reads = [_point(load) for load in (c.load(i, j), a.load(i, k), b.load(k, j))]
     update = c.store(i, j, tirx.Add(c.load(i, j), term))
-    block = s_tir.SBlock(list(axes.values()), reads, reads[:1], name, update)
+    block = point_block(name, list(axes.values()), update)
 
     loops = {axis: tirx.Var(axis, "int32") for axis in axes or "k"}
     nest = s_tir.SBlockRealize([loops[axis] for axis in axes], True, block)
@@ -98,11 +88,3 @@ def product_nest(
         notes = annotations if axis == outermost else None
         nest = tirx.For(var, index(0), index(extents[axis]), tirx.ForKind.SERIAL, nest, None, notes)
     return nest
-
-
-def _point(load: ir.TensorLoad) -> ir.TensorRegion:
-    return tirx.BufferRegion(load.source, [ir.Range.from_min_extent(i, 1) for i in load.indices])
-
-
-def _whole(buffer: tirx.Var) -> ir.TensorRegion:
-    return tirx.BufferRegion(buffer, [ir.Range(0, extent) for extent in buffer.ty.shape])
