@@ -1,6 +1,7 @@
 """Each operation against Python's integers or numpy's floats, unoptimised and optimised."""
 
 import operator
+import random
 
 import ml_dtypes
 import numpy as np
@@ -8,12 +9,14 @@ import pytest
 from tvm import tirx
 
 from tvm_cgra import host
+from tvm_cgra.errors import CgraError
 from tvm_cgra.host import executable
 from tvm_cgra.host.elements import numpy_type
 from tvm_cgra.host.scalars import literal, scalar_type
-from tvm_cgra.ir.build import loop, sequence
+from tvm_cgra.ir.build import counted, loop, nothing, sequence
 from tvm_cgra.ir.visit import dtype_of, find_all
 
+INTEGERS = ["int4", "uint4", "int8", "uint16", "int24", "int32", "uint32", "int64", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 
 
@@ -61,17 +64,9 @@ def truncated(a, b):
     return abs(a) // abs(b) * (1 if (a < 0) == (b < 0) else -1)
 
 
-@pytest.mark.parametrize(
-    "dtype", ["int4", "uint4", "int8", "uint16", "int24", "int32", "uint32", "int64", "uint64"]
-)
-def test_integer_operations_wrap_and_are_total(dtype):
-    kind = scalar_type(dtype)
-    least, greatest = kind.limits
-    values = [least, least + 1, greatest, greatest // 3, 0, 1, 2, 7, 33, -1, -3]
-    left, right = pairs([kind.wrap(value) for value in values], numpy_type(kind))
+def integer_operations(kind):
     mask = 63 if kind.bits > 32 else 31
-    three, four = literal(dtype, 3), literal(dtype, 4)
-    cases = {
+    return {
         tirx.Add: operator.add,
         tirx.Sub: operator.sub,
         tirx.Mul: operator.mul,
@@ -82,6 +77,18 @@ def test_integer_operations_wrap_and_are_total(dtype):
         tirx.FloorMod: lambda a, b: a % b if b else a,
         tirx.LShift: lambda a, b: a << (b & mask),
         tirx.RShift: lambda a, b: a >> (b & mask),
+    }
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integer_operations_wrap_and_are_total(dtype):
+    kind = scalar_type(dtype)
+    least, greatest = kind.limits
+    values = [least, least + 1, greatest, greatest // 3, 0, 1, 2, 7, 33, -1, -3]
+    left, right = pairs([kind.wrap(value) for value in values], numpy_type(kind))
+    three, four = literal(dtype, 3), literal(dtype, 4)
+    cases = {
+        **integer_operations(kind),
         lambda a, b: tirx.BitwiseNot(a): lambda a, b: ~a,
         lambda a, b: tirx.FloorDiv(tirx.Mul(a, four), four): lambda a, b: kind.wrap(a * 4) // 4,
         lambda a, b: tirx.FloorMod(tirx.Mul(a, a), three): lambda a, b: kind.wrap(a * a) % 3,
@@ -179,3 +186,69 @@ def test_subscripts_stay_plain():
     data, n = tirx.decl_buffer([64], "int32", "data"), tirx.Var("n", "int32")
     body = loop("i", n + 1, lambda i: tirx.BufferStore(data, data[i * n + 1], [i * n]))
     assert not find_all(host.exact_arithmetic(tirx.PrimFunc([data, n], body)), tirx.Cast)
+
+
+def random_expression(rng, dtype, leaves, depth):
+    """An integer expression, and a function from the leaves' values to its value."""
+    kind = scalar_type(dtype)
+    if depth == 0 and rng.random() < 0.4:
+        value = kind.wrap(rng.choice([0, 1, -1, 5, *kind.limits, 1_000_000_007]))
+        return literal(dtype, value), lambda _: value
+    if depth == 0:
+        number = rng.randrange(len(leaves))
+        return tirx.Cast(dtype, leaves[number]), lambda values: kind.wrap(values[number])
+    if rng.random() < 0.25:
+        inner, model = random_expression(rng, rng.choice(INTEGERS), leaves, depth - 1)
+        return tirx.Cast(dtype, inner), lambda values: kind.wrap(model(values))
+    node, operation = rng.choice(list(integer_operations(kind).items()))
+    (a, left), (b, right) = (random_expression(rng, dtype, leaves, depth - 1) for _ in range(2))
+    return node(a, b), lambda values: kind.wrap(operation(left(values), right(values)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_expressions_as_values_subscripts_and_bounds(seed):
+    rng, count = random.Random(seed), 25
+    data, i = tirx.decl_buffer([4], "int32"), tirx.Var("i", "int32")
+    out = tirx.decl_buffer([count, 3, 4], "int64")
+    words = np.int32([-(2**31), 2**31 - 1, -7, 123456789])
+    expected, body = np.zeros((count, 3, 4), np.int64), []
+    for row in range(count):
+        value, model = random_expression(rng, rng.choice(INTEGERS), [i, data[i]], rng.randint(1, 4))
+        small = tirx.FloorMod(tirx.Cast("int32", value), literal("int32", 3))
+        tally = tirx.BufferStore(out, out[row, 2, i] + 1, [row, 2, i])
+        body += [
+            tirx.BufferStore(out, tirx.Cast("int64", value), [row, 0, i]),
+            tirx.BufferStore(out, data[small].astype("int64"), [row, 1, i]),
+            loop("step", small, lambda _, tally=tally: tally),
+        ]
+        for step, word in enumerate(words.tolist()):
+            result = scalar_type("int64").wrap(model([step, word]))
+            place = scalar_type("int32").wrap(result) % 3
+            expected[row, :, step] = result, words[place], place
+    func = tirx.PrimFunc([data, out], counted(i, 4, sequence(body)))
+    outputs = host.Reference(func)({"arg0": words, "arg1": np.zeros_like(expected)})
+    np.testing.assert_array_equal(outputs["arg1"], expected)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int4", "float16"])
+def test_deep_expressions_and_nests(dtype):
+    data, trips = tirx.decl_buffer([2], dtype), tirx.Var("trips", "int32")
+    numbers = np.array([3, -1], numpy_type(scalar_type(dtype)))
+
+    def nested(depth):
+        value = data[0]
+        for _ in range(depth):
+            value = tirx.Div(value, data[1])
+        body = tirx.BufferStore(data, value, [0])
+        for _ in range(64):
+            body = counted(tirx.Var("i", "int32"), trips, tirx.SeqStmt([body, nothing()]))
+        return tirx.PrimFunc([data, trips], body)
+
+    assert (
+        host.Reference(nested(101 if dtype == "float16" else 301))({"arg0": numbers, "arg1": 1})[
+            "arg0"
+        ][0]
+        == -3
+    )
+    with pytest.raises(CgraError, match="nested more than 500 deep"):
+        host.Reference(nested(2000))

@@ -201,3 +201,14 @@ def test_the_reference_respects_guards_and_reports_assertions():
         reference({**arrays, "arg2": 5})
     with pytest.raises(CgraError, match="arg1 is out of bounds: index 6"):
         reference({**arrays, "arg2": 2**31 - 1})
+
+
+def test_a_window_is_not_shrunk_to_nothing_with_its_image():
+    image, window, out, (n, k) = buffer(12), buffer(3), buffer(12), scalars("n k")
+
+    def update(i, j):
+        return tirx.BufferStore(out, out[i] + image[i + j] * window[j], [i])
+
+    body = loop("i", n - k + 1, lambda i: loop("j", k, lambda j: update(i, j)))
+    n, k = values(checked_samples(tirx.PrimFunc([image, window, out, n, k], body))[0], 3, 4)
+    assert n >= 9 and k >= 2

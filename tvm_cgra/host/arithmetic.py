@@ -10,6 +10,7 @@ from tvm.tirx import EQ, GE, LT, NE, Add, And, Not, Or, Select, Sub
 
 from tvm_cgra.host.buffers import pack_sub_bytes
 from tvm_cgra.host.carriers import use_carrier_types
+from tvm_cgra.host.nesting import room_for_nesting
 from tvm_cgra.host.ranges import Ranges
 from tvm_cgra.host.scalars import (
     BINARY,
@@ -25,11 +26,13 @@ from tvm_cgra.host.scalars import (
     shared,
     type_of,
 )
+from tvm_cgra.ir.blocks import with_body
 from tvm_cgra.ir.visit import constant_of, dtype_of
 
 _INDEX_TYPES = ("int32", "int64")
 
 
+@room_for_nesting()
 def exact_arithmetic(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """`func`, which has no blocks, using only operations whose result C defines.
 
@@ -85,10 +88,7 @@ class _Exact:
     def _loop(self, loop: tirx.For, mutator: Any) -> tirx.Stmt:
         first, extent = self._index(loop.min, mutator), self._index(loop.extent, mutator)
         self._ranges.enter(loop)
-        body, binding, notes = mutator.mutate(loop.body), loop.thread_binding, loop.annotations
-        return tirx.For(
-            loop.loop_var, first, extent, loop.kind, body, binding, notes, loop.step, loop.span
-        )
+        return with_body(loop, mutator.mutate(loop.body), min=first, extent=extent)
 
     def _bind(self, bind: tirx.Bind, mutator: Any) -> tirx.Stmt:
         value = mutator.mutate(bind.value)

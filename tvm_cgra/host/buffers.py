@@ -9,7 +9,9 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
+from tvm_cgra.host.nesting import room_for_nesting
 from tvm_cgra.host.scalars import apply, cast, literal, operator_of, type_of
+from tvm_cgra.ir.blocks import with_body
 from tvm_cgra.ir.visit import dtype_of, find_all, is_buffer
 
 
@@ -71,9 +73,25 @@ class BufferRewriter:
         value = mutator.mutate(store.value)
         return tirx.BufferStore(self.replacement(store.buffer), value, indices, store.span)
 
+    @room_for_nesting()
     def __call__(self, func: tirx.PrimFunc) -> tirx.PrimFunc:
         params = [self.replacement(param) for param in func.params]
         return with_params(func, params, tvm_ffi.structural_mutate(func.body, self.rules()))
+
+
+class HoistingRewriter(BufferRewriter):
+    """A rewriter whose expressions may put statements ahead of the one that holds them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.before: list[tirx.Stmt] = []
+
+    def apart(self, rewrite: Callable[..., Any], *args: Any) -> tuple[list[tirx.Stmt], Any]:
+        """What `rewrite(*args)` needs to run first, and what it returns."""
+        outer, self.before = self.before, []
+        result = rewrite(*args)
+        before, self.before = self.before, outer
+        return before, result
 
 
 class _Packer(BufferRewriter):
@@ -117,15 +135,8 @@ class _Packer(BufferRewriter):
         # Neighbouring elements share a byte, so their stores must not happen at once.
         at_once = loop.kind in (tirx.ForKind.PARALLEL, tirx.ForKind.VECTORIZED)
         if at_once and any(_is_packed(s.buffer) for s in find_all(loop, tirx.BufferStore)):
-            loop = _serial(loop)
+            loop = with_body(loop, loop.body, kind=tirx.ForKind.SERIAL)
         return mutator.default_mutate(loop)
-
-
-def _serial(loop: tirx.For) -> tirx.For:
-    kind, notes = tirx.ForKind.SERIAL, loop.annotations
-    return tirx.For(
-        loop.loop_var, loop.min, loop.extent, kind, loop.body, None, notes, loop.step, loop.span
-    )
 
 
 def _is_packed(var: tirx.Var) -> bool:

@@ -8,10 +8,11 @@ from typing import Any
 from tvm import ir, tirx
 
 from tvm_cgra.host import halves
-from tvm_cgra.host.buffers import BufferRewriter
+from tvm_cgra.host.buffers import HoistingRewriter
 from tvm_cgra.host.scalars import (
     BINARY,
     COMPARISONS,
+    HALVES,
     ScalarType,
     apply,
     cast,
@@ -20,6 +21,7 @@ from tvm_cgra.host.scalars import (
     scalar_type,
     type_of,
 )
+from tvm_cgra.ir.build import sequence
 from tvm_cgra.ir.visit import dtype_of, find_all, is_buffer
 
 _SOURCES_OF_TYPES = (tirx.Var, tirx.Cast, ir.Call, tirx.IntImm, tirx.FloatImm)
@@ -59,7 +61,7 @@ def _encode(kind: ScalarType, value: ir.Expr) -> ir.Expr:
     return cast(kind.carrier, apply(tirx.RShift, raised, bits - kind.bits))
 
 
-class _Carrier(BufferRewriter):
+class _Carrier(HoistingRewriter):
     def redeclare(self, var: tirx.Var) -> tirx.Var:
         kind = _unusual_type(var)
         if kind is None:
@@ -79,15 +81,50 @@ class _Carrier(BufferRewriter):
 
     def rules(self) -> list[tuple[Any, Callable[[Any, Any], Any]]]:
         return [
+            (tirx.Stmt, self._statement),
             *super().rules(),
             ((tirx.IntImm, tirx.FloatImm), _constant),
-            (BINARY, _binary),
+            (BINARY, lambda node, mutator: self._named(node, _binary(node, mutator))),
             (tirx.BitwiseNot, _complement),
-            (tirx.Cast, _cast),
+            (tirx.Cast, lambda node, mutator: self._named(node, _cast(node, mutator))),
             (tirx.Select, _select),
-            (tirx.Let, _let),
-            (ir.Call, _call),
+            (tirx.Let, self._let),
+            (ir.Call, self._call),
         ]
+
+    def _statement(self, stmt: tirx.Stmt, mutator: Any) -> tirx.Stmt:
+        if isinstance(stmt, tirx.While):
+            return tirx.While(self._in_place(stmt.condition, mutator), mutator.mutate(stmt.body))
+        if isinstance(stmt, tirx.BufferStore):
+            before, result = self.apart(self.store, stmt, mutator)
+        else:
+            before, result = self.apart(mutator.default_mutate, stmt)
+        return sequence([*before, result]) if before else result
+
+    def _named(self, original: ir.Expr, value: ir.Expr) -> ir.Expr:
+        """Rounding takes a deep expression, so a chain of halves is cut after each."""
+        if dtype_of(original) not in HALVES:
+            return value
+        self.before.append(tirx.Bind(tirx.Var("half", dtype_of(value)), value))
+        return self.before[-1].var
+
+    def _in_place(self, expr: ir.Expr, mutator: Any) -> ir.Expr:
+        """An expression of which no part may be computed earlier."""
+        binds, result = self.apart(mutator.mutate, expr)
+        for bind in reversed(binds):
+            result = tirx.Let(bind.var, bind.value, result)
+        return result
+
+    def _let(self, node: tirx.Let, mutator: Any) -> ir.Expr:
+        var, value = mutator.mutate(node.var), mutator.mutate(node.value)
+        return tirx.Let(var, value, self._in_place(node.body, mutator), node.span)
+
+    def _call(self, call: ir.Call, mutator: Any) -> ir.Expr:
+        if operator_of(call) == "if_then_else":
+            branches = [self._in_place(branch, mutator) for branch in call.args[1:]]
+            return tirx.if_then_else(mutator.mutate(call.args[0]), *branches)
+        result = _call(call, mutator)
+        return self._named(call, result) if _unusual_type(call) else result
 
 
 def _operand(expr: ir.Expr, mutator: Any) -> ir.Expr:
@@ -124,18 +161,12 @@ def _select(node: tirx.Select, mutator: Any) -> ir.Expr:
     return tirx.Select(*map(mutator.mutate, parts), node.span)
 
 
-def _let(node: tirx.Let, mutator: Any) -> ir.Expr:
-    return tirx.Let(*map(mutator.mutate, (node.var, node.value, node.body)), node.span)
-
-
 def _call(call: ir.Call, mutator: Any) -> ir.Expr:
     kind, name = _unusual_type(call), operator_of(call)
     if name == "address_of":
         return tirx.address_of(mutator.mutate(call.args[0]))
     if name == "buffer_data" or not (kind or any(map(_unusual_type, call.args))):
         return mutator.default_mutate(call)
-    if name == "if_then_else":
-        return tirx.if_then_else(*map(mutator.mutate, call.args))
     if name == "reinterpret":
         bits = mutator.mutate(call.args[0])
         target = type_of(call)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from tvm_cgra.host.blocks import lower_blocks
 from tvm_cgra.host.buffers import with_params
 from tvm_cgra.host.llvm import build_module, declare_at, lower_for_llvm
 from tvm_cgra.host.llvm_forms import stack_bytes
+from tvm_cgra.host.nesting import room_for_nesting
 from tvm_cgra.host.ranges import Ranges
 from tvm_cgra.host.scalars import cast, type_of
 from tvm_cgra.ir.build import nothing, sequence
@@ -42,9 +43,8 @@ class Executable:
         self._sizes = size_variables(func)
         plain = lower_blocks(func)
         self._body, self._temporaries = _take_temporaries(plain.body, {*func.params, *self._sizes})
-        self._statements = len(find_all(self._body, (tirx.BufferStore, tirx.For)))
         params = [*plain.params, *self._temporaries]
-        self._entry = _take_one_table(
+        self._entry = take_one_table(
             lower_for_llvm(with_params(plain, params, self._body)), self._sizes
         )
         self._compiled: dict[int, Callable[[np.ndarray], None]] = {}
@@ -62,8 +62,7 @@ class Executable:
         memory += [_allocate_temporary(buffer, ranges) for buffer in self._temporaries]
         table = [arguments.sizes[var] for var in self._sizes]
         table += [block.ctypes.data for block in memory]
-        is_heavy = ranges.work(self._body) > _STORES_WORTH_OPTIMISING * (self._statements + 50)
-        opt_level = max([2 if is_heavy else 0, *self._compiled])
+        opt_level = max([opt_level_for(self._body, arguments.sizes), *self._compiled])
         if opt_level not in self._compiled:
             self._compiled[opt_level] = build_module(self._entry, opt_level)[_ENTRY]
         self._compiled[opt_level](np.array([*table, 0], np.int64))
@@ -74,6 +73,14 @@ def run(func: tirx.PrimFunc, inputs: Inputs) -> Outputs:
     return Executable(func)(inputs)
 
 
+def opt_level_for(body: tirx.Stmt, sizes: Mapping[tirx.Var, int]) -> int:
+    """The LLVM level at which compiling and then running a body without blocks is quickest."""
+    # Any compilation costs as much as some statements do.
+    statements = len(find_all(body, (tirx.BufferStore, tirx.For))) + 50
+    return 2 if Ranges(sizes).work(body) > _STORES_WORTH_OPTIMISING * statements else 0
+
+
+@room_for_nesting()
 def _take_temporaries(body: tirx.Stmt, known: set[tirx.Var]) -> tuple[tirx.Stmt, list[tirx.Var]]:
     """Leave to numpy the large temporaries whose size is known before the call."""
     taken: dict[tirx.Var, None] = {}
@@ -109,7 +116,7 @@ def _allocate_temporary(buffer: tirx.Var, ranges: Ranges) -> np.ndarray:
         raise CgraError(error.message, location_of(buffer)) from None
 
 
-def _take_one_table(func: tirx.PrimFunc, sizes: list[tirx.Var]) -> tirx.PrimFunc:
+def take_one_table(func: tirx.PrimFunc, sizes: list[tirx.Var]) -> tirx.PrimFunc:
     """Pass the sizes, then the address of each parameter, in one array.
 
     TVM's checks of separate arguments take longer to compile than most kernels.

@@ -5,6 +5,7 @@ TVM's own pipeline is not used: its simplifier treats integers as unbounded and 
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache
 
 import tvm
@@ -15,6 +16,7 @@ from tvm_cgra.host.arithmetic import exact_arithmetic
 from tvm_cgra.host.blocks import apply_passes
 from tvm_cgra.host.llvm_forms import use_llvm_forms
 from tvm_cgra.host.scalars import operator_of
+from tvm_cgra.ir.signature import name_of
 from tvm_cgra.ir.visit import find_all
 
 _KNOWN_TO_CODEGEN = frozenset(
@@ -43,8 +45,13 @@ def lower_for_llvm(func: tirx.PrimFunc, *, fast: bool = False) -> tirx.PrimFunc:
     return func
 
 
-def build_module(entry: tirx.PrimFunc, opt_level: int) -> tvm.runtime.Module:
-    """Compile a lowered function that has a `global_symbol`."""
+def build_module(
+    entry: tirx.PrimFunc, opt_level: int, helpers: Sequence[tirx.PrimFunc] = ()
+) -> tvm.runtime.Module:
+    """Compile a lowered function that has a `global_symbol`.
+
+    It can call `helpers`, which need no further passes, by theirs.
+    """
     target = native_target(opt_level)
     entry = entry.with_attr({"target": target, "tirx.is_entry_func": True})
     lowered = apply_passes(entry, tirx.transform.MakePackedAPI(), tirx.transform.LowerTVMBuiltin())
@@ -54,7 +61,8 @@ def build_module(entry: tirx.PrimFunc, opt_level: int) -> tvm.runtime.Module:
     has_quotients = find_all(lowered.body, (tirx.FloorDiv, tirx.FloorMod))
     if has_quotients or not _KNOWN_TO_CODEGEN.issuperset(operators):
         lowered = apply_passes(lowered, tirx.transform.LowerIntrin())
-    return tvm.get_global_func("target.build.llvm")(IRModule({"main": lowered}), target)
+    functions = {name_of(func): func.with_attr("target", target) for func in (*helpers, lowered)}
+    return tvm.get_global_func("target.build.llvm")(IRModule(functions), target)
 
 
 def declare_at(buffer: tirx.Var, pointer: ir.Expr) -> tirx.Stmt:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import ir, tirx
 
-from tvm_cgra.host.buffers import BufferRewriter, flat_index, flat_size
+from tvm_cgra.host.buffers import HoistingRewriter, flat_index, flat_size
 from tvm_cgra.host.scalars import (
     RING_OPERATIONS,
     apply,
@@ -54,12 +54,10 @@ def _allocation(buffer: tirx.Var) -> tirx.Stmt:
     return tirx.AllocBuffer(buffer, annotations=notes)
 
 
-class _Forms(BufferRewriter):
+class _Forms(HoistingRewriter):
     def __init__(self, fast: bool) -> None:
         super().__init__()
         self._fast = fast
-        self._before: list[tirx.Stmt] = []
-        """What must run ahead of the statement being rewritten."""
 
     def redeclare(self, var: tirx.Var) -> tirx.Var:
         return _flat_buffer(var) if is_buffer(var) else var
@@ -76,24 +74,26 @@ class _Forms(BufferRewriter):
         ]
 
     def load(self, load: ir.TensorLoad, mutator: Any) -> ir.Expr:
-        index = mutator.mutate(flat_index(load.source, load.indices))
+        index = self._index(flat_index(load.source, load.indices), mutator)
         return tirx.BufferLoad(self.replacement(load.source), [index])
 
-    def _apart(self, rewrite: Callable[[], Any]) -> tuple[list[tirx.Stmt], Any]:
-        """What `rewrite` needs to run first, and what it returns."""
-        outer, self._before = self._before, []
-        result = rewrite()
-        before, self._before = self._before, outer
-        return before, result
+    def _index(self, expr: ir.Expr, mutator: Any) -> ir.Expr:
+        """A subscript or a bound. TVM analyses these, and fails on most that wrap or divide."""
+        index = mutator.mutate(expr)
+        if _is_plain(index):
+            return index
+        var = tirx.Var("index", dtype_of(index))
+        self.before.append(self._keep(var, index))
+        return self.replacement(var)
 
     def _statement(self, stmt: tirx.Stmt, mutator: Any) -> tirx.Stmt:
-        before, result = self._apart(lambda: self._rewritten(stmt, mutator))
+        before, result = self.apart(self._rewritten, stmt, mutator)
         return sequence([*before, result]) if before else result
 
     def _rewritten(self, stmt: tirx.Stmt, mutator: Any) -> tirx.Stmt:
         match stmt:
             case tirx.BufferStore():
-                index = mutator.mutate(flat_index(stmt.buffer, stmt.indices))
+                index = self._index(flat_index(stmt.buffer, stmt.indices), mutator)
                 value = mutator.mutate(stmt.value)
                 return tirx.BufferStore(self.replacement(stmt.buffer), value, [index])
             case tirx.For():
@@ -107,15 +107,15 @@ class _Forms(BufferRewriter):
             case tirx.Bind() if isinstance(stmt.var.ty, ir.PrimType):
                 return self._keep(stmt.var, mutator.mutate(stmt.value))
             case tirx.While():
-                before, condition = self._apart(lambda: mutator.mutate(stmt.condition))
+                before, condition = self.apart(mutator.mutate, stmt.condition)
                 leave = tirx.IfThenElse(tirx.Not(condition), tirx.Evaluate(tirx.break_loop()), None)
                 body = sequence([*before, leave, mutator.mutate(stmt.body)])
                 return tirx.While(tirx.Not(literal("bool", 0)), body)
         return mutator.default_mutate(stmt)
 
     def _loop(self, node: tirx.For, mutator: Any) -> tirx.Stmt:
-        first, extent, body = map(mutator.mutate, (node.min, node.extent, node.body))
-        kind = node.kind
+        first, extent = self._index(node.min, mutator), self._index(node.extent, mutator)
+        kind, body = node.kind, mutator.mutate(node.body)
         has_scalars = kind == tirx.ForKind.VECTORIZED and find_all(body, tirx.AllocBuffer)
         if not self._fast or has_scalars or kind == tirx.ForKind.THREAD_BINDING:
             kind = tirx.ForKind.SERIAL
@@ -136,25 +136,24 @@ class _Forms(BufferRewriter):
         """Hold a named value in memory: TVM would simplify a bound one, and fail where it wraps."""
         cell = _flat_buffer(var)
         self._replacements[var] = cell[0]
-        self._before.append(_allocation(cell))
+        self.before.append(_allocation(cell))
         return tirx.BufferStore(cell, value, [0])
 
     def _let(self, let: tirx.Let, mutator: Any) -> ir.Expr:
-        store = self._keep(let.var, mutator.mutate(let.value))
-        self._before.append(store)
+        self.before.append(self._keep(let.var, mutator.mutate(let.value)))
         return mutator.mutate(let.body)
 
     def _choice(self, call: ir.Call, mutator: Any) -> ir.Expr:
         """An `if_then_else`, whose branch that is not taken must do nothing."""
         condition = mutator.mutate(call.args[0])
-        before_yes, yes = self._apart(lambda: mutator.mutate(call.args[1]))
-        before_no, no = self._apart(lambda: mutator.mutate(call.args[2]))
+        before_yes, yes = self.apart(mutator.mutate, call.args[1])
+        before_no, no = self.apart(mutator.mutate, call.args[2])
         if not before_yes and not before_no:
             return tirx.if_then_else(condition, yes, no)
         cell = tirx.decl_buffer([1], dtype_of(call), "chosen", layout=None)
         then = sequence([*before_yes, tirx.BufferStore(cell, yes, [0])])
         otherwise = sequence([*before_no, tirx.BufferStore(cell, no, [0])])
-        self._before += [_allocation(cell), tirx.IfThenElse(condition, then, otherwise)]
+        self.before += [_allocation(cell), tirx.IfThenElse(condition, then, otherwise)]
         return cell[0]
 
     def _call(self, call: ir.Call, mutator: Any) -> ir.Expr:
@@ -181,6 +180,23 @@ class _Forms(BufferRewriter):
         signed, double = f"int{kind.bits}", f"int{2 * kind.bits}"
         left, right = (tirx.Cast(double, cast(signed, side)) for side in (node.a, node.b))
         return tirx.Cast(kind.name, type(node)(left, right))
+
+
+def _is_plain(index: ir.Expr) -> bool:
+    match index:
+        case tirx.Var() | tirx.IntImm() | ir.TensorLoad():
+            return True
+        case tirx.Add() | tirx.Sub() | tirx.Mul() | tirx.Min() | tirx.Max():
+            return _is_plain(index.a) and _is_plain(index.b)
+        case tirx.Div() | tirx.Mod():
+            return (constant_of(index.b) or 0) > 0 and _is_plain(index.a)
+        case tirx.Cast():
+            return (
+                dtype_of(index.value) == "int32"
+                and dtype_of(index) == "int64"
+                and _is_plain(index.value)
+            )
+    return False
 
 
 def _floor_division(node: ir.Expr, mutator: Any) -> ir.Expr:

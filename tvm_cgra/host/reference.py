@@ -12,6 +12,7 @@ from tvm_cgra.host.accesses import Subscript, subscripts_of
 from tvm_cgra.host.arguments import Inputs, Outputs, bind_arguments
 from tvm_cgra.host.blocks import lower_blocks
 from tvm_cgra.host.executable import Executable
+from tvm_cgra.host.nesting import room_for_nesting
 from tvm_cgra.host.ranges import Ranges
 from tvm_cgra.host.scalars import apply, cast, literal
 from tvm_cgra.ir.build import sequence
@@ -80,6 +81,7 @@ class _Checks:
         self.sites: list[Subscript | tirx.AssertStmt] = []
         self._ranges = Ranges()
 
+    @room_for_nesting()
     def add_to(self, body: tirx.Stmt) -> tirx.Stmt:
         rules = [(tirx.Stmt, self._statement), (ir.Expr, lambda expr, _: expr)]
         return tvm_ffi.structural_mutate(body, rules)

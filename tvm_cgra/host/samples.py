@@ -14,10 +14,11 @@ from tvm_cgra.errors import CgraError
 from tvm_cgra.host.arguments import allocate, input_parameters
 from tvm_cgra.host.blocks import lower_blocks
 from tvm_cgra.host.elements import numpy_type
+from tvm_cgra.host.nesting import room_for_nesting
 from tvm_cgra.host.reference import InputFault, Reference
 from tvm_cgra.host.scalars import ScalarType, type_of
 from tvm_cgra.host.sizing import Proposal, Values, element_range, ranges_for, reaches
-from tvm_cgra.host.steering import Steering
+from tvm_cgra.host.steering import Role, Steering
 from tvm_cgra.ir.signature import Parameter
 
 Case = dict[str, Any]
@@ -42,6 +43,7 @@ _MARGIN = 8
 """In larger arrays, the elements this far past the last subscript are still random."""
 
 
+@room_for_nesting()
 def sample_inputs(
     func: tirx.PrimFunc, seed: int = 0, reference: Reference | None = None
 ) -> list[Case]:
@@ -68,7 +70,8 @@ def sample_inputs(
             "If only certain sizes are valid, fix them with --bind",
             faults[0].location,
         )
-    for sizes, spare in _LATER_PLANS:
+    is_work_fixed = set(sampler.steering.roles.values()) == {Role.EXTENT}
+    for sizes, spare in _LATER_PLANS[: 1 if is_work_fixed else None]:
         with suppress(InputFault):
             found.append(sampler.search(reference, sizes, spare, found[0][0]))
     distinct: dict[tuple[int, ...], Case] = {}

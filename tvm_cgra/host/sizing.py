@@ -28,7 +28,7 @@ _SMALL = 8
 
 def element_range(greatest: int, buffer: tirx.Var) -> tuple[int, int]:
     """The values given to a steering buffer: varied, but not so low that loops are empty."""
-    return greatest if is_one_element(buffer) else greatest // 2, greatest
+    return greatest if is_one_element(buffer) else (greatest + 1) // 2, greatest
 
 
 def ranges_for(values: Values) -> Ranges:
@@ -68,6 +68,9 @@ class Proposal:
             else next(next_spare)
             for var, role in steering.roles.items()
         }
+        if not ceilings:
+            # Cycles are reported for the first case, so its arrays have no unused columns.
+            self._chosen.update(dict.fromkeys(self._with(Role.EXTENT, self._chosen), 0))
         self._limit_work()
 
     def values(self) -> Values:
@@ -99,9 +102,13 @@ class Proposal:
         if spare and (fault.index < 0 or all(tried[var] <= _SMALL for var in sizes)):
             self._chosen.update({var: self._chosen[var] // 2 for var in spare})
             return True
-        self._has_shrunk.update(sizes)
-        self._chosen.update({var: tried[var] * 7 // 8 for var in sizes})
-        return bool(sizes)
+        if not sizes:
+            return False
+        # Shrinking them all would leave the smaller ones nothing to do.
+        largest = max(sizes, key=tried.__getitem__)
+        self._has_shrunk.add(largest)
+        self._chosen[largest] = tried[largest] * 7 // 8
+        return True
 
     def _with(self, role: Role, candidates: Sequence[tirx.Var] | Values) -> list[tirx.Var]:
         return [var for var in candidates if self._steering.roles.get(var) is role]

@@ -18,7 +18,7 @@ from tvm.tirx import ForKind
 
 from tvm_cgra.analysis.contraction import Contraction, read_contraction
 from tvm_cgra.host.llvm import native_target
-from tvm_cgra.ir.build import Index, index, nothing, sequence, when
+from tvm_cgra.ir.build import Bindings, Index, index, nothing, sequence, when
 from tvm_cgra.ir.linear import coefficient, divide, divide_up, smallest, stride_of
 from tvm_cgra.ir.visit import constant_of, dtype_of, substitute
 from tvm_cgra.schedules.marks import NestMark
@@ -159,8 +159,10 @@ class _Blocking:
         down, across = divide_up(self.sizes[0], self.rows), panels.ty.shape[0]
 
         def tile(number: ir.Expr) -> tirx.Stmt:
-            top = tirx.truncmod(number, down) * self.rows
-            return self._tile(rows, panels, at, top, divide(number, down))
+            names = Bindings()
+            top = names.name("top", tirx.truncmod(number, down) * self.rows)
+            jo = names.name("jo", divide(number, down))
+            return names.before(self._tile(rows, panels, at, top, jo))
 
         return self._threaded("tile", down * across, tile)
 
