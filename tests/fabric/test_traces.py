@@ -72,5 +72,4 @@ def test_counts_on_the_soc_are_within_one_percent(traces):
                 assert written == launch["written"], trace["name"]
                 error += sum(abs(counts[name] - launch["xtrela"][name]) for name in counts)
                 total += sum(launch["xtrela"].values())
-    print(error, total)
     assert error <= total / 100

@@ -117,6 +117,23 @@ class PeBits:
     def words(self) -> list[int]:
         return [self.bits >> 32 * n & WORD_MASK for n in range(WORDS_PER_PE)]
 
+    def feeders(self, output: Side) -> list[Side | None]:
+        """The inputs whose fork masks hold `output`, and None if the result's does."""
+        masks = [(side, input_feeds_output(side, output)) for side in output.others]
+        return [
+            feeder for feeder, bit in [*masks, (None, result_feeds_output(output))] if self[bit]
+        ]
+
+    def driver(self, output: Side) -> Side | None:
+        """The input that `output` passes on, or None if its source is no input."""
+        source = self[OUTPUT_SOURCE[output]]
+        return output.others[source] if source < OutputSource.RESULT else None
+
+
+def signed(word: int) -> int:
+    """The int32 with the same lowest 32 bits."""
+    return (int(word) + (1 << 31) & WORD_MASK) - (1 << 31)
+
 
 def first_word(site: Site, device: Device) -> int:
     return (site.column * device.rows + site.row) * WORDS_PER_PE

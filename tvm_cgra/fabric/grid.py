@@ -77,3 +77,11 @@ def links(device: Device) -> tuple[Link, ...]:
             if target in receivers:
                 found.append(Link(site, side, target, entry))
     return tuple(found)
+
+
+def links_by_exit(device: Device) -> dict[tuple[Site, Side], Link]:
+    return {(link.source, link.exit): link for link in links(device)}
+
+
+def links_by_entry(device: Device) -> dict[tuple[Site, Side], Link]:
+    return {(link.target, link.entry): link for link in links(device)}

@@ -8,7 +8,7 @@ arithmetic that is meant to wrap.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import reduce
 from typing import Any
@@ -17,6 +17,7 @@ import numpy as np
 import tvm
 from tvm import ir, tirx
 
+from tvm_cgra.host.llvm import native_target
 from tvm_cgra.ir.build import sequence
 
 Expr = Any
@@ -217,7 +218,7 @@ class Kernel:
         serial = tirx.ForKind.SERIAL
         self._close_block(lambda body: tirx.For(index, as_expr(0), count, serial, body))
 
-    def _close_block(self, wrap: Any) -> None:
+    def _close_block(self, wrap: Callable[[tirx.Stmt], tirx.Stmt]) -> None:
         body = sequence(self._blocks.pop())
         self.emit(wrap(body))
 
@@ -226,18 +227,11 @@ class Kernel:
         self.emit(tirx.Return(as_expr(result)))
         function = tirx.PrimFunc(self._parameters, sequence(self._blocks[0]), ir.PrimType("int32"))
         module = tvm.IRModule({self._name: function.with_attr("global_symbol", self._name)})
-        cpu = tvm.target.codegen.llvm_get_system_cpu()
-        target = tvm.target.Target({"kind": "llvm", "mcpu": cpu, "opt-level": OPT})
+        target = native_target(opt_level=1)
         for lower in (
-            tirx.transform.BindTarget(target.with_host(target)),
+            tirx.transform.BindTarget(target),
             tirx.transform.MakePackedAPI(),
             tirx.transform.LowerTVMBuiltin(),
         ):
             module = lower(module)
-        self.library = tvm.get_global_func("target.build.llvm")(module, target)
-        return self.library[self._name]
-
-
-import os
-
-OPT = int(os.environ.get("OPT", 1))
+        return tvm.get_global_func("target.build.llvm")(module, target)[self._name]

@@ -28,6 +28,13 @@ def read_text(path: Path) -> str:
         raise CgraError(f"cannot read {path} as UTF-8 text: {error}") from None
 
 
+def _shown(value: Any) -> str:
+    try:
+        return reprlib.repr(value)
+    except ValueError:
+        return "a number with thousands of digits"
+
+
 class Table:
     """One table of a file, whose keys are checked as they are read."""
 
@@ -35,7 +42,7 @@ class Table:
         self._values, self._origin, self._prefix = values, origin, prefix
         if not isinstance(values, dict):
             name = prefix.rstrip(".") or "the description"
-            raise CgraError(f"{origin}: {name} must be a table, not {reprlib.repr(values)}")
+            raise CgraError(f"{origin}: {name} must be a table, not {_shown(values)}")
         known = list(keys)
         for key in values:
             if key not in known:
@@ -65,7 +72,7 @@ class Table:
         return key in self._values
 
     def error(self, key: str, requirement: str) -> CgraError:
-        found = reprlib.repr(self._values[key]) if key in self else "missing"
+        found = _shown(self._values[key]) if key in self else "missing"
         return CgraError(
             f"{self._origin}: {self._prefix}{key} must be {requirement}; it is {found}"
         )

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from tvm_cgra.fabric.native import Expr, Kernel, Record, any_of, cast, choose
+from tvm_cgra.fabric.native import Expr, Kernel, Record, any_of, as_expr, cast, choose
 
 MAX_SITES = 16 * 18
 MAX_LINKS = 4 * MAX_SITES
@@ -26,6 +26,16 @@ EXCLUSIVE = 1 << 12
 """Marks a step of a route that no other wire may share."""
 SKEWED = 1 << 16
 """What each two cycles of skew add to the score of a legal mapping."""
+_CURRENT, _BEFORE, BEST = range(3)
+"""The copies of the routes: now, before the move, and in the best legal mapping."""
+
+# Costs and temperatures, in one unit.
+_LINK_COST = 10
+_CLASH_COST = 140
+_HOT, _COLD = 55, 8
+_SWAPS_PERCENT = 70
+# What a walk pays for a link: one that its stream has already, a free one, another stream's.
+_OWN_PRICE, _FREE_PRICE, _TAKEN_PRICE = 0, 2, 9
 
 WORKSPACE = np.dtype(
     [
@@ -41,16 +51,14 @@ WORKSPACE = np.dtype(
             (["source", "sink", "last_mark", "first_sibling", "end_sibling"], (MAX_WIRES,)),
             (["direction"], (MAX_WIRES, MAX_WIRES)),
             # The annealing schedule.
-            (
-                ["moves", "hot", "cold", "clash_cost", "skew_cost", "length_cost", "seed", "tune"],
-                (),
-            ),
+            (["moves", "skew_cost", "seed"], ()),
             (["tolerance"], (QUANTILES,)),
             (["detours"], (CHOICES,)),
-            # The current mapping, the one before the move, and the best legal one.
+            # The mapping.
             (["site", "best_site", "occupant"], (MAX_SITES,)),
-            (["route", "old_route", "best_route"], (MAX_WIRES, MAX_ROUTE)),
-            (["length", "old_length", "best_length", "imbalance", "lifted"], (MAX_WIRES,)),
+            (["route"], (3, MAX_WIRES, MAX_ROUTE)),
+            (["length"], (3, MAX_WIRES)),
+            (["imbalance", "lifted"], (MAX_WIRES,)),
             (["users"], (MAX_LINKS,)),
             (["clashes", "total_length", "cost", "best_score"], ()),
         ]
@@ -75,16 +83,15 @@ class _Annealer:
     def compile(self) -> Any:
         kernel, work = self.kernel, self.work
         with kernel.loop(work.moves) as move:
-            cooled = cast("int64", work.hot - work.cold) * move
-            temperature = work.hot - cast("int32", tirx.truncdiv(cooled, cast("int64", work.moves)))
+            cooled = cast("int64", move) * (_HOT - _COLD)
+            temperature = _HOT - cast("int32", tirx.truncdiv(cooled, cast("int64", work.moves)))
             self.try_move(move == 0, kernel.let(temperature))
         return kernel.compile(work.best_score)
 
     def random(self, bound: Expr) -> Expr:
         """A number below `bound`, from a linear congruential generator."""
-        self.generator.value = self.generator.value * 1_664_525 + 1_013_904_223 & tirx.IntImm(
-            "int64", 0xFFFF_FFFF
-        )
+        advanced = self.generator.value * 1_664_525 + 1_013_904_223
+        self.generator.value = advanced & as_expr(0xFFFF_FFFF, "int64")
         return self.kernel.let(cast("int32", self.generator.value * bound >> 32))
 
     def try_move(self, first: Expr, temperature: Expr) -> None:
@@ -92,7 +99,7 @@ class _Annealer:
         kernel, work = self.kernel, self.work
         here = kernel.let(work.site[self.random(work.cells)])
         there = kernel.let(
-            choose(self.random(16) < work.tune, work.nearby[here, self.random(CHOICES)], here)
+            choose(self.random(100) < _SWAPS_PERCENT, work.nearby[here, self.random(CHOICES)], here)
         )
         moved = [kernel.let(work.occupant[site]) for site in (here, there)]
         extra = self.random(work.wires)
@@ -106,7 +113,7 @@ class _Annealer:
             wire = kernel.let(work.lifted[position])
             work.lifted[position] = work.lifted[other]
             work.lifted[other] = wire
-            self.copy_route(wire, "", "old_")
+            self.copy_route(wire, _CURRENT, _BEFORE)
 
         # The second round, if there is one, undoes the first.
         rounds = kernel.variable(1)
@@ -116,13 +123,13 @@ class _Annealer:
             with kernel.loop(self.lifted.value) as position:
                 wire = kernel.let(work.lifted[position])
                 self.claim(wire, -1)
-                work.length[wire] = 0
+                work.length[_CURRENT, wire] = 0
             with kernel.loop(self.lifted.value) as position:
                 wire = kernel.let(work.lifted[position])
                 with kernel.when(undoing.value == 0):
                     self.walk(wire)
                 with kernel.otherwise():
-                    self.copy_route(wire, "old_", "")
+                    self.copy_route(wire, _BEFORE, _CURRENT)
                 self.claim(wire, 1)
             with kernel.when(undoing.value == 0):
                 rounds.value += cast("int32", self.judge(first, temperature) == 0)
@@ -136,31 +143,35 @@ class _Annealer:
             with kernel.when(cell >= 0):
                 work.site[cell] = site
 
-    def copy_route(self, wire: Expr, source: str, target: str) -> None:
-        field = self.work.__getattr__
-        length = self.kernel.let(field(source + "length")[wire])
-        field(target + "length")[wire] = length
+    def copy_route(self, wire: Expr, source: int, target: int) -> None:
+        work = self.work
+        length = self.kernel.let(work.length[source, wire])
+        work.length[target, wire] = length
         with self.kernel.loop(length) as step:
-            field(target + "route")[wire, step] = field(source + "route")[wire, step]
+            work.route[target, wire, step] = work.route[source, wire, step]
 
     def shared(self, wire: Expr, step: Expr, link: Expr) -> Expr:
         """Whether another wire of the same stream has `link` at the same step: they fork later."""
         kernel, work = self.kernel, self.work
         found = kernel.variable(0)
         with kernel.loop(work.end_sibling[wire], work.first_sibling[wire]) as other:
-            same = (work.route[other, step] == link) & (step < work.length[other]) & (other != wire)
+            same = (
+                (work.route[_CURRENT, other, step] == link)
+                & (step < work.length[_CURRENT, other])
+                & (other != wire)
+            )
             found.value |= cast("int32", same)
         return found.value
 
     def claim(self, wire: Expr, sign: int) -> None:
         """Add a wire's route to the costs, or take it out."""
         kernel, work = self.kernel, self.work
-        length = kernel.let(work.length[wire])
+        length = kernel.let(work.length[_CURRENT, wire])
         work.total_length += sign * length
         with kernel.loop(work.loops) as loop:
             work.imbalance[loop] += sign * length * work.direction[wire, loop]
         with kernel.loop(length) as step:
-            marked = kernel.let(work.route[wire, step])
+            marked = kernel.let(work.route[_CURRENT, wire, step])
             link = marked & EXCLUSIVE - 1
             change = kernel.let(sign * (1 - self.shared(wire, step, marked)))
             before = kernel.let(work.users[link])
@@ -180,16 +191,16 @@ class _Annealer:
                 link = kernel.let(work.onward[at.value, option])
                 distance = kernel.let(work.distance[goal, link])
                 with kernel.when(step.value + distance < limit):
-                    taken = choose(work.users[link] > 0, 9, 2)
-                    price = choose(self.shared(wire, step.value, link) != 0, 0, taken)
+                    taken = choose(work.users[link] > 0, _TAKEN_PRICE, _FREE_PRICE)
+                    price = choose(self.shared(wire, step.value, link) != 0, _OWN_PRICE, taken)
                     score = price + distance + (noise >> 3 * option & 7)
                     best.value = tirx.min(best.value, score * EXCLUSIVE + link)
             at.value = best.value & EXCLUSIVE - 1
             left.value = work.distance[goal, at.value]
-            work.route[wire, step.value] = at.value
+            work.route[_CURRENT, wire, step.value] = at.value
             step.value += 1
-        work.route[wire, step.value - 1] |= work.last_mark[wire]
-        work.length[wire] = step.value
+        work.route[_CURRENT, wire, step.value - 1] |= work.last_mark[wire]
+        work.length[_CURRENT, wire] = step.value
 
     def judge(self, first: Expr, temperature: Expr) -> Expr:
         """Whether the move is kept. Also remembers the best legal mapping."""
@@ -207,11 +218,9 @@ class _Annealer:
             with kernel.loop(work.cells) as cell:
                 work.best_site[cell] = work.site[cell]
             with kernel.loop(work.wires) as wire:
-                self.copy_route(wire, "", "best_")
+                self.copy_route(wire, _CURRENT, BEST)
         cost = kernel.let(
-            work.clashes * work.clash_cost
-            + skew.value * work.skew_cost
-            + lengths * work.length_cost
+            work.clashes * _CLASH_COST + skew.value * work.skew_cost + lengths * _LINK_COST
         )
         allowance = temperature * work.tolerance[self.random(QUANTILES)] >> 8
         kept = kernel.let(any_of(first, cost <= work.cost + allowance))

@@ -29,10 +29,7 @@ def assemble(
     _connect(pes, nodes, netlist, layout)
     patches: dict[str, tuple[Patch, ...]] = {}
     for node, kind, site in zip(nodes, netlist.cells, layout.sites, strict=True):
-        if kind == Kind.INPUT:
-            # With no fork, as for an input that nothing uses, the buffer discards its tokens.
-            pes[Site(0, site.column)][bits.INPUT_ENABLED[Side.NORTH]] = 1
-        elif kind == Kind.PE:
+        if kind == Kind.PE:
             pe = pes[site]
             for field, constant in _program(pe, node).items():
                 if isinstance(constant.value, int):
@@ -71,6 +68,10 @@ def _connect(pes: dict[Site, PeBits], nodes: list[Node], netlist: Netlist, layou
                 source = OutputSource.DELAYED if periodic else OutputSource.RESULT
                 pe[bits.OUTPUT_SOURCE[link.exit]] = source
                 pe[bits.result_feeds_output(link.exit)] = 1
+    for kind, site in zip(netlist.cells, layout.sites, strict=True):
+        if kind == Kind.INPUT:
+            # With no fork, as for an input that nothing uses, the buffer discards its tokens.
+            pes[Site(0, site.column)][bits.INPUT_ENABLED[Side.NORTH]] = 1
     driven = {(link.source, link.exit) for link in laid}
     for site, pe in pes.items():
         for side in Side:

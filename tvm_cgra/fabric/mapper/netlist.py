@@ -95,7 +95,5 @@ def netlist_of(graph: Graph) -> Netlist:
             # An operand's buffer and the result register take a cycle each. The control has no
             # buffer, and an initial token puts every result one token ahead.
             delay = 1 if pin == CONTROL or node.operation == "previous" else 2
-            wires.append(
-                Wire(source, cell, pin, delay, dense[source] and (dense[cell] or len(sources) == 1))
-            )
+            wires.append(Wire(source, cell, pin, delay, dense[source]))
     return Netlist(tuple(cells), tuple(sorted(wires, key=lambda wire: wire.source)))

@@ -20,18 +20,13 @@ from tvm_cgra.fabric.native import new_record
 
 _NO_LINK = MAX_LINKS - 1
 _NO_SCORE = 0x7FFF_FFFF
-P = dict(
-    clash=100,
-    skew=60,
-    length=10,
-    hot=60,
-    cold=15,
-    tune=8,
-    near=8,
-    detours=[0] * 10 + [2] * 4 + [4, 6],
-    moves=[30] * 4 + [100] * 4,
-)
-STAT = []
+_NEIGHBOURS = 8
+_DETOURS = [0] * 10 + [2] * 4 + [4, 6]
+"""How many links longer than the shortest a route may be; one is drawn for each walk."""
+_COOLINGS = [(60, 100), (60, 100), (120, 100), (120, 100), (240, 100), (120, 30), (240, 0)]
+"""Moves for each pair of wires, and the cost of skew. The last ones settle for any routing."""
+_LEAST_COOLINGS = 2
+_MAX_MOVES = 500_000
 
 
 class MappingError(CgraError):
@@ -78,27 +73,13 @@ def _search(netlist: Netlist, device: Device) -> Layout | str:
         work[name][: len(table)] = table
     _describe_netlist(work, netlist, device)
     work["tolerance"] = -256 * np.log((np.arange(anneal.QUANTILES) + 0.5) / anneal.QUANTILES)
-    work["detours"] = P["detours"]
+    work["detours"] = _DETOURS
     work["best_score"] = _NO_SCORE
-    work["clash_cost"], work["length_cost"], work["hot"], work["cold"], work["tune"] = (
-        P["clash"],
-        P["length"],
-        P["hot"],
-        P["cold"],
-        P["tune"],
-    )
-    for seed, effort in enumerate(P["moves"]):
-        work["seed"], work["moves"], work["skew_cost"] = (
-            seed + P.get("seed", 0),
-            effort * len(netlist.wires) ** 2,
-            P["skew"],
-        )
-        score = anneal.compile_annealer()(workspace)
-        STAT.append(score)
-        if score < SKEWED and not P.get("all"):
+    for number, (effort, skew_cost) in enumerate(_COOLINGS, 1):
+        work["seed"], work["skew_cost"] = number, skew_cost
+        work["moves"] = min(effort * len(netlist.wires) ** 2, _MAX_MOVES)
+        if anneal.compile_annealer()(workspace) < SKEWED and number >= _LEAST_COOLINGS:
             break
-        if P.get("all"):
-            work["best_score"] = _NO_SCORE
     links, sites = grid.links(device), _sites(device)
     if work["best_score"] == _NO_SCORE:
         users = work["users"]
@@ -108,8 +89,8 @@ def _search(netlist: Netlist, device: Device) -> Layout | str:
             f"with {users.max()} streams into the {link.entry} side of {link.target}"
         )
     routes = [
-        tuple(links[step & ~EXCLUSIVE] for step in work["best_route"][wire, :length])
-        for wire, length in enumerate(work["best_length"][: len(netlist.wires)])
+        tuple(links[step & ~EXCLUSIVE] for step in work["route"][anneal.BEST, wire, :length])
+        for wire, length in enumerate(work["length"][anneal.BEST, : len(netlist.wires)])
     ]
     return Layout(tuple(sites[n] for n in work["best_site"][: len(netlist.cells)]), tuple(routes))
 
@@ -168,7 +149,7 @@ def _device_tables(device: Device) -> dict[str, np.ndarray]:
             ranked = sorted(
                 peers, key=lambda p: abs(p.row - site.row) + abs(p.column - site.column)
             )
-            closest = ranked[1 : P["near"] + 1] or ranked
+            closest = ranked[1 : _NEIGHBOURS + 1] or ranked
             nearby.append(np.resize([sites.index(peer) for peer in closest], CHOICES))
     return {
         "onward": onward,

@@ -11,10 +11,11 @@ from tvm_cgra.fabric.simulator.cycle import LIVELOCK_CYCLES
 from tvm_cgra.fabric.simulator.hang import explain_hang, port_name
 from tvm_cgra.fabric.simulator.state import Problem
 
+_OUTSIDE = " reaches address {detail:#x}, outside the {ram:#x} bytes of RAM"
 _MESSAGES = {
     Problem.ENDLESS: "the launch never ends: the offset of {port} never reaches its size",
-    Problem.PORT_OUT_OF_BOUNDS: "{port} reaches address {detail:#x}, outside the {ram:#x} bytes of RAM",
-    Problem.HOST_OUT_OF_BOUNDS: "the host reaches address {detail:#x}, outside the {ram:#x} bytes of RAM",
+    Problem.PORT_OUT_OF_BOUNDS: "{port}" + _OUTSIDE,
+    Problem.HOST_OUT_OF_BOUNDS: "the host" + _OUTSIDE,
     Problem.NO_SUCH_REGISTER: "the device has no register at {detail:#x}",
     Problem.RECONFIGURED_WITH_STREAMS: "a bitstream is loaded while {port} has a size, so stray "
     "tokens can corrupt the output; load it in a launch of its own, with every size 0",

@@ -9,7 +9,7 @@ from typing import Any
 from tvm_cgra.fabric import bitstream as bits
 from tvm_cgra.fabric.bitstream import Firing, OperandSource, OutputSource, PeBits
 from tvm_cgra.fabric.device import WORD_BYTES, Device
-from tvm_cgra.fabric.grid import Side, Site, links, pe_sites
+from tvm_cgra.fabric.grid import Side, Site, links_by_entry, links_by_exit, pe_sites
 from tvm_cgra.fabric.simulator.state import FIRST_OPERAND, PortPhase, pe_index
 
 Wait = tuple[Callable[..., Any], Site, int]
@@ -48,8 +48,7 @@ class _StuckFabric:
             site: PeBits.of_words(state["configuration"][:, pe_index(site, device)])
             for site in pe_sites(device)
         }
-        self.leaving = {(link.source, link.exit): link for link in links(device)}
-        self.entering = {(link.target, link.entry): link for link in links(device)}
+        self.leaving, self.entering = links_by_exit(device), links_by_entry(device)
 
     def follow(self, first: Wait) -> str:
         chain: list[Wait] = []
@@ -86,8 +85,8 @@ class _StuckFabric:
         source = pe[bits.OUTPUT_SOURCE[side]]
         if not pe.bits:
             return f"{site} is not configured"
-        if source < OutputSource.RESULT:
-            return self.empty_input, site, side.others[source]
+        if (driver := pe.driver(side)) is not None:
+            return self.empty_input, site, driver
         if source == OutputSource.NOTHING:
             return f"the {side} output of {site} has no source"
         if source == OutputSource.DELAYED and not pe[bits.DELAY]:

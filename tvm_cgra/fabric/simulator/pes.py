@@ -42,8 +42,7 @@ def clock_pes(kernel: Kernel, state: Record, device: Device) -> Expr:
 
 
 def _splat(value: int) -> Expr:
-    signed = (value + (1 << 31) & bits.WORD_MASK) - (1 << 31)
-    return tirx.Broadcast(as_expr(signed), as_expr(LANES))
+    return tirx.Broadcast(as_expr(bits.signed(value)), as_expr(LANES))
 
 
 def _pick(cases: Iterable[tuple[Expr, Expr]], default: Expr) -> Expr:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tvm_cgra.errors import CgraError
+from tvm_cgra.fabric.bitstream import WORD_MASK, signed
 from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.fabric.native import aligned_zeros, new_record
 from tvm_cgra.fabric.simulator.diagnosis import describe
@@ -110,7 +111,7 @@ class Soc:
 
     def read(self, address: int) -> int:
         """Read a register, which takes three cycles. The value is unsigned."""
-        return self._step(0, Access.READ, address) & 0xFFFF_FFFF
+        return self._step(0, Access.READ, address) & WORD_MASK
 
     def access_ram(self, address: int) -> int:
         """Compete for a bank as the host's load or store would. Returns the cycles lost."""
@@ -130,7 +131,7 @@ class Soc:
     def configure(self, words: Sequence[int], address: int) -> None:
         """Store a bitstream at `address` and load it in a launch with every stream off."""
         registers = self.device.registers
-        self.words(address, len(words))[:] = np.array(words, np.int64).astype(np.int32)
+        self.words(address, len(words))[:] = [signed(word) for word in words]
         self.write(registers.control, registers.CLEAR_STREAMS | registers.RECONFIGURE)
         self.write(registers.bitstream, address)
         self.launch()
@@ -151,7 +152,7 @@ class Soc:
         start = address // WORD_BYTES
         if start < 0 or (start + count) * WORD_BYTES > self.memory.size:
             raise CgraError(
-                f"{count} words at {address:#x} do not lie in the {self.memory.size:#x} bytes of RAM"
+                f"{count} words at {address:#x} leave the {self.memory.size:#x} bytes of RAM"
             )
         return self.memory.view(np.int32)[start : start + count]
 
@@ -168,15 +169,9 @@ class Soc:
             raise DeviceFault(describe(fault, self._fields, self.device, self.memory.size))
 
     def _step(self, idle: int, kind: Access, address: int = 0, value: int = 0) -> int:
-        result = self.step(
-            self.state, self.memory, idle, int(kind), _signed(address), _signed(value)
-        )
+        result = self.step(self.state, self.memory, idle, int(kind), signed(address), signed(value))
         self.check()
         return int(result)
-
-
-def _signed(word: int) -> int:
-    return (int(word) + (1 << 31)) % (1 << 32) - (1 << 31)
 
 
 def _size(count: int, stride: int) -> int:

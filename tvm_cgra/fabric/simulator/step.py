@@ -101,9 +101,8 @@ def _access_register(
             port, is_size = offset >> 3, (offset & WORD_BYTES) != 0
             packed = state.stride[port] << Registers.STRIDE_SHIFT | state.size[port]
             old = kernel.let(choose(is_size, packed, state.address[port]))
-            with kernel.when(writes):
-                with kernel.when(old != value):
-                    _write_stream(machine, port, is_size, value)
+            with kernel.when(writes), kernel.when(old != value):
+                _write_stream(machine, port, is_size, value)
             with kernel.otherwise():
                 result.value = old
         with kernel.otherwise():
@@ -138,11 +137,10 @@ def _write_control_unit(machine: Machine, address: Expr, value: Expr) -> None:
         state.settled = 0
         running = kernel.let(state.phase != Phase.IDLE)
         with kernel.when((value & Registers.CLEAR_ALL) != 0):
-            with kernel.when(state.phase == Phase.EXTRAPOLATING):
-                state.phase = Phase.IDLE
+            state.phase = choose(state.phase == Phase.EXTRAPOLATING, Phase.IDLE, state.phase)
         with kernel.otherwise():
             with kernel.when(
-                running, (value & Registers.CLEAR_STREAMS | value & Registers.RECONFIGURE) != 0
+                running, (value & (Registers.CLEAR_STREAMS | Registers.RECONFIGURE)) != 0
             ):
                 machine.report(Problem.CONTROL_DURING_RUN)
             with kernel.when(running, (value & Registers.START) != 0):
