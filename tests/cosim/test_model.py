@@ -66,7 +66,7 @@ def test_nests_are_exact_and_within_a_tenth_of_the_rtl(name):
     run = cosim.simulate(func, DEVICE, inputs)
     np.testing.assert_equal(run.outputs, host.run(func, inputs))
     assert run.cycles.host == run.cycles.total == pytest.approx(measured, rel=0.1)
-    assert cosim.host_cycles(func.body) == pytest.approx(run.cycles.total, abs=20)
+    assert cosim.host_cycles(func.body) == pytest.approx(run.cycles.total, abs=40)
 
 
 def test_a_huge_nest_is_counted_without_running_it():

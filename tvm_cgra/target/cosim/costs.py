@@ -11,9 +11,8 @@ REGISTER_ACCESS = 3
 LOAD_USE_STALL = 1
 TAKEN_BRANCH = 3
 UNTAKEN_BRANCH = 1
-BRANCH = 2.0
-"""A branch whose direction in memory is the compiler's choice."""
-JUMP_OVER_ELSE = 0.5
+LIKELY_BRANCH = 1.5
+"""Into the first arm of an `if`, which the compiler usually lays out next."""
 SELECT = 3.0
 """RV32IMC has no conditional move, so a minimum or a select is a branch around a move."""
 LOOP_ALIGNMENT = 0.5

@@ -39,7 +39,7 @@ _REMEMBERED_ELEMENTS = 32
 
 def time_program(body: tirx.Stmt, owned: Iterable[tirx.Var]) -> Timeline:
     """The timeline of one call. `owned` are the buffers in RAM that the caller does not pass."""
-    model = _Model({alloc.buffer for alloc in find_all(body, tirx.AllocBuffer)}, set(owned))
+    model = _Model(body, {alloc.buffer for alloc in find_all(body, tirx.AllocBuffer)}, set(owned))
     events = model.block(body)
     registers = min(model.regions.current.inner_registers, costs.USABLE_REGISTERS)
     frame = Work(costs.CALL / 2 + max(0, registers - costs.SCRATCH_REGISTERS))
@@ -51,7 +51,7 @@ def host_cycles(stmt: tirx.Stmt) -> float:
     body = flatten(lower_blocks(tirx.PrimFunc([], stmt))).body
     buffers = filter(is_buffer, find_all(body, tirx.Var))
     local = {buffer for buffer in buffers if buffer.ty.storage_scope == "local"}
-    return expected_cycles(_Model(local, set()).block(body))
+    return expected_cycles(_Model(body, local, set()).block(body))
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,10 @@ class _Writes:
 
 
 class _Model:
-    def __init__(self, local: set[tirx.Var], owned: set[tirx.Var]) -> None:
+    def __init__(self, body: tirx.Stmt, local: set[tirx.Var], owned: set[tirx.Var]) -> None:
         self._local, self._owned = local, owned
+        self._written = set(find_all(find_all(body, tirx.Evaluate), tirx.Var))
+        """Values for the device's registers are computed where they are named: before a wait."""
         self._values = Values()
         self.regions = Regions(self._values)
         self._ranges = Ranges()
@@ -120,6 +122,8 @@ class _Model:
             case tirx.Bind():
                 self._names[stmt.var] = self._shortened(self._value(stmt.value))
                 self._ranges.enter(stmt)
+                if stmt.var in self._written:
+                    self.regions.need(self._names[stmt.var])
             case tirx.Evaluate():
                 self._value(stmt.value)
         self._emit(Plain(stmt))
@@ -227,7 +231,7 @@ class _Model:
             tests = self._test(loop.condition)
             self._is_guarded = False
             self._writes.pop()
-        test = region.cycles + (tests - 1) * costs.BRANCH
+        test = region.cycles + max(0, tests - 1) * costs.LIKELY_BRANCH
         test += costs.REGISTER_ACCESS * register_accesses(loop.condition)
         self._emit(Repeat(loop.condition, [Work(test), *body, Work(region.upkeep)]))
         self.regions.spend(test + costs.UNTAKEN_BRANCH)
@@ -235,13 +239,12 @@ class _Model:
     def _branch(self, branch: tirx.IfThenElse) -> None:
         tests = self._test(branch.condition)
         self._use_load()
-        self.regions.spend(tests * costs.BRANCH)
-        entry = costs.REGISTER_ACCESS * register_accesses(branch.condition)
-        entry += 0 if branch.else_case is None else costs.JUMP_OVER_ELSE
+        reads = costs.REGISTER_ACCESS * register_accesses(branch.condition)
+        entries = (tests * costs.LIKELY_BRANCH, tests + costs.TAKEN_BRANCH - 1 if tests else 0)
         arms = []
-        for arm in (branch.then_case, branch.else_case):
+        for arm, entry in zip((branch.then_case, branch.else_case), entries, strict=True):
             with self.regions.enter():
-                arms.append([Work(entry), *self.block(arm)])
+                arms.append([Work(reads + entry), *self.block(arm)])
             if arm is not None:
                 self._forget(arm)
         self._emit(Branch(branch.condition, *arms))
@@ -253,10 +256,17 @@ class _Model:
                 return self._test(condition.a) + self._test(condition.b)
             case tirx.Not():
                 return self._test(condition.a)
+        outcome = self._values.apply(type(condition).__name__, 0, *self._tested(condition))
+        # The compiler jumps straight to the right place from a test that it has made before.
+        is_new = outcome not in self.regions.current.ready
+        self.regions.need(outcome)
+        return int(is_new)
+
+    def _tested(self, condition: ir.Expr) -> list[Value]:
+        """What a branch instruction compares, with any constant first: it has no immediate."""
         is_comparison = expressions.is_integer_comparison(condition)
-        for operand in (condition.a, condition.b) if is_comparison else (condition,):
-            self.regions.need(self._value(operand))
-        return 1
+        operands = map(self._value, (condition.a, condition.b) if is_comparison else (condition,))
+        return sorted(operands, key=lambda value: value.constant is None)
 
     def _value(self, expr: ir.Expr) -> Value:
         values = self._values
@@ -292,8 +302,7 @@ class _Model:
         return value
 
     def _select(self, condition: ir.Expr, then: ir.Expr, otherwise: ir.Expr) -> Value:
-        is_comparison = expressions.is_integer_comparison(condition)
-        tested = map(self._value, (condition.a, condition.b) if is_comparison else (condition,))
+        tested = self._tested(condition)
         arms = [self._guarded(then), self._guarded(otherwise)]
         operands = [*tested, *(arm for arm in arms if not is_immediate(arm))]
         return self._values.apply(

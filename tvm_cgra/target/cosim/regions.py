@@ -26,6 +26,8 @@ class Region:
     """The values that a loop uses and that were computed before it."""
     steps: list[Value] = field(default_factory=list)
     """One for each register that a loop advances at every turn."""
+    advanced: set[Terms] = field(default_factory=set)
+    """What those registers hold, but for a constant."""
     variables: int = 0
     """The local variables that a loop carries from turn to turn."""
     inner_registers: int = _WORKING_REGISTERS
@@ -132,12 +134,17 @@ class Regions:
             self._oldest_input = min(self._oldest_input, value.last_load)
 
     def _advance(self, value: Value, start: Value, step: Value, loop: int) -> None:
-        """Keep `value` in a register that the loop adds `step` to."""
+        """Keep `value` in a register that the loop adds `step` to, or near one that is kept."""
+        region = self._stack[loop]
+        region.ready.add(value)
+        if value.terms in region.advanced:
+            self.current.cycles += 1
+            return
+        region.advanced.add(value.terms)
         before = self._stack[loop - 1]
         spent = before.cycles
         self._need(start, loop - 1)
         before.cycles = max(before.cycles, spent + 1)  # A value that lives on must be copied.
         if not is_immediate(step):
             self._need(step, loop)
-        self._stack[loop].steps.append(step)
-        self._stack[loop].ready.add(value)
+        region.steps.append(step)
