@@ -76,7 +76,9 @@ def counted(var: tirx.Var, extent: Index, body: tirx.Stmt, **annotations: Any) -
 
 def marked(key: str, body: tirx.Stmt, value: Any = 0) -> tirx.Stmt:
     """`body` under a mark that a later pass looks for. A mark never changes what runs."""
-    return tirx.AttrStmt(0, key, ir.StringImm(value) if isinstance(value, str) else index(value), body)
+    return tirx.AttrStmt(
+        0, key, ir.StringImm(value) if isinstance(value, str) else index(value), body
+    )
 
 
 def scalar(name: str, dtype: str = "int32") -> tirx.Var:

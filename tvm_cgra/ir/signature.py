@@ -6,7 +6,8 @@ without them, as TVMScript and TE make it, has the parameters `arg0`, `arg1`, ..
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ from tvm_cgra.ir.visit import dtype_of, is_buffer
 
 _KEYS = "cgra.parameter_keys"
 _STATIC_DATA = "cgra.static_data"
+_BOUND = "cgra.bound_arguments"
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,3 +73,12 @@ def with_parameters(func: tirx.PrimFunc, parameters: Sequence[Parameter]) -> tir
 
 def name_of(func: tirx.PrimFunc) -> str:
     return str(func.attrs.get("global_symbol") or "main")
+
+
+def with_bound_arguments(func: tirx.PrimFunc, values: Mapping[str, float]) -> tirx.PrimFunc:
+    """`func`, remembering by key the source's arguments that were fixed and left out."""
+    return func.with_attr(_BOUND, json.dumps(values)) if values else func
+
+
+def bound_arguments(func: tirx.PrimFunc) -> dict[str, float]:
+    return json.loads(str(func.attrs.get(_BOUND) or "{}"))

@@ -9,7 +9,7 @@ from tvm import ir, s_tir, tirx
 from tvm_cgra.errors import ScheduleError
 from tvm_cgra.ir.build import index
 from tvm_cgra.ir.linear import coefficient, provably_equal, simplify, smallest
-from tvm_cgra.ir.visit import constant_of, perfect_nest, substitute, uses
+from tvm_cgra.ir.visit import constant_of, find_all, perfect_nest, same, substitute, uses
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +70,13 @@ def conjuncts(predicate: ir.Expr) -> list[ir.Expr]:
     if isinstance(predicate, tirx.And):
         return [*conjuncts(predicate.a), *conjuncts(predicate.b)]
     return [] if constant_of(predicate) == 1 else [predicate]
+
+
+def reads_only_own_element(store: tirx.BufferStore, element: ir.TensorLoad) -> bool:
+    """Whether `store` sets `element` without reading another element of its buffer."""
+    loads = [load for load in find_all(store, ir.TensorLoad) if load.source.same_as(store.buffer)]
+    accessed = [tirx.BufferLoad(store.buffer, store.indices), *loads]
+    return all(same(access, element) for access in accessed)
 
 
 def _refuse(root: tirx.For, reason: str) -> ScheduleError:

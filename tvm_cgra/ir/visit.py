@@ -18,9 +18,15 @@ def find_all(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
     return found
 
 
-def rewrite(root: Any, kind: type | tuple[type, ...], replace: Callable[[Any], Any]) -> Any:
-    """`root` with each node of `kind` passed through `replace`, inner nodes first."""
-    return tvm_ffi.structural_map(root, (kind, replace))
+def rewrite(
+    root: Any,
+    kind: type | tuple[type, ...],
+    replace: Callable[[Any], Any],
+    *,
+    outer_first: bool = False,
+) -> Any:
+    """`root` with each node of `kind` passed through `replace`, by default inner nodes first."""
+    return tvm_ffi.structural_map(root, (kind, replace), order="pre" if outer_first else "post")
 
 
 def substitute(root: Any, values: Mapping[tirx.Var, Any]) -> Any:
@@ -78,7 +84,9 @@ def marks(root: Any, key: str) -> list[tirx.AttrStmt]:
 
 
 def rewrite_marks(root: Any, key: str, replace: Callable[[tirx.AttrStmt], tirx.Stmt]) -> Any:
-    return rewrite(root, tirx.AttrStmt, lambda mark: replace(mark) if mark.attr_key == key else mark)
+    return rewrite(
+        root, tirx.AttrStmt, lambda mark: replace(mark) if mark.attr_key == key else mark
+    )
 
 
 def perfect_nest(stmt: tirx.Stmt) -> tuple[list[tirx.For], tirx.Stmt]:

@@ -1,0 +1,3 @@
+from tvm_cgra.cli import main
+
+main()

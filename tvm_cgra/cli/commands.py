@@ -1,0 +1,166 @@
+"""The commands. Each imports what it needs, so that `--help` answers at once."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tvm_cgra.cli import options
+from tvm_cgra.cli.console import Console, console
+from tvm_cgra.report_text import format_report
+
+if TYPE_CHECKING:
+    from tvm import tirx
+
+    from tvm_cgra.report import Report
+
+_MOST_NESTS_ON_SCREEN = 6
+
+app = typer.Typer(
+    help="Compile the matrix products in MLIR for the STRELA CGRA.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+@app.command()
+def build(
+    file: options.File,
+    output: options.Output = None,
+    entry: options.Entry = None,
+    bind: options.Bind = None,
+    target: options.Target = "cgra",
+    schedule: options.ScheduleName = options.Schedule.AUTO,
+    require_offload: options.RequireOffload = False,
+    as_json: options.Json = False,
+) -> None:
+    """Compile and verify a function, and write it to DIR (default: build/<function>)."""
+    with console(as_json) as out:
+        func = _import(out, file, entry, bind)
+        from tvm_cgra.compiler import compile
+
+        kernel = compile(
+            func,
+            target=target,
+            schedule=schedule.value,
+            require_offload=require_offload,
+            progress=out.progress,
+        )
+        output = output or Path("build", kernel.name)
+        out.progress("writing")
+        kernel.export(output)
+        _print_report(out, kernel.report, as_json, output)
+
+
+@app.command()
+def run(
+    file: options.File,
+    inputs: Annotated[Path, typer.Option(metavar="IN.npz", help="arg0, arg1, ...")],
+    outputs: Annotated[Path, typer.Option(metavar="OUT.npz", help="Gets memrefs and results.")],
+    output: options.Output = None,
+    entry: options.Entry = None,
+    bind: options.Bind = None,
+    target: options.Target = "cgra",
+    schedule: options.ScheduleName = options.Schedule.AUTO,
+    require_offload: options.RequireOffload = False,
+    as_json: options.Json = False,
+) -> None:
+    """Compile a function and run it on the simulator with your arrays."""
+    with console(as_json) as out:
+        func = _import(out, file, entry, bind)
+        from tvm_cgra import host
+        from tvm_cgra.compiler import compile
+
+        arrays = host.read_npz(inputs)
+        host.bind_arguments(func, arrays, allow_flat=False)
+        kernel = compile(
+            func,
+            target=target,
+            schedule=schedule.value,
+            require_offload=require_offload,
+            progress=out.progress,
+        )
+        result = kernel.run(arrays)
+        if output is not None:
+            kernel.export(output)
+        host.write_npz(outputs, result.outputs)
+        _print_report(out, kernel.report_for(arrays, result), as_json, outputs)
+
+
+@app.command()
+def show(
+    file: options.File,
+    stage: Annotated[str, typer.Option(metavar="NAME", help="A stage; `all` prints each.")] = "all",
+    entry: options.Entry = None,
+    bind: options.Bind = None,
+    target: options.Target = "cgra",
+    schedule: options.ScheduleName = options.Schedule.AUTO,
+    require_offload: options.RequireOffload = False,
+) -> None:
+    """Print the program after a stage.
+
+    The stages are imported, isolated and scheduled, and for a CGRA regions, panels, packed,
+    ordered, running-sums, double-buffered, launches, driver and c.
+    """
+    with console() as out:
+        func = _import(out, file, entry, bind)
+        from tvm_cgra.compiler import lower
+
+        texts = lower(
+            func,
+            target=target,
+            schedule=schedule.value,
+            require_offload=require_offload,
+            progress=out.progress,
+        ).listings()
+        if stage == "all":
+            out.print("\n\n".join(f"# ---- {name} ----\n{text()}" for name, text in texts.items()))
+        elif stage in texts:
+            out.print(texts[stage]())
+        else:
+            raise typer.BadParameter(
+                f"{stage!r} is not one of {', '.join(texts)}", param_hint="--stage"
+            )
+
+
+@app.command()
+def intrinsics(target: options.Target = "cgra", as_json: options.Json = False) -> None:
+    """Print a target's legality table."""
+    with console(as_json) as out:
+        from tvm_cgra.fabric.device import load_device
+        from tvm_cgra.target import legality
+
+        table = legality.table_for(load_device(target) if target.endswith(".toml") else target)
+        if as_json:
+            out.print_json(legality.to_json(table))
+        else:
+            out.print(legality.describe(table))
+
+
+def main() -> None:
+    # Paths and names need not be text in the terminal's encoding.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    app(prog_name="tvm-cgra")
+
+
+def _import(out: Console, file: str, entry: str | None, bind: list[str] | None) -> tirx.PrimFunc:
+    bindings = options.parse_bindings(bind)
+    from tvm_cgra.import_mlir import import_text, read_source
+    from tvm_cgra.import_mlir.source import display_name
+
+    out.source = read_source(file)
+    out.progress("importing")
+    return import_text(out.source, filename=display_name(file), entry=entry, bind=bindings)
+
+
+def _print_report(out: Console, report: Report, as_json: bool, written: Path) -> None:
+    if as_json:
+        out.print_json(report.to_json() | {"output": str(written)})
+    else:
+        out.print(f"{format_report(report, _MOST_NESTS_ON_SCREEN)}\n{'wrote':<12}{written}")

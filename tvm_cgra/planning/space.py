@@ -1,0 +1,154 @@
+"""The plans worth trying for one product. Untuned builds and the tuner choose from the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product as combinations
+from typing import get_args
+
+from tvm_cgra.fabric import Graph, MappingError, map_graph
+from tvm_cgra.fabric.device import WORD_BYTES, Device
+from tvm_cgra.fabric.graph import Stream
+from tvm_cgra.ir.build import index
+from tvm_cgra.ir.linear import divide_up
+from tvm_cgra.planning.costs import NOMINAL_SIZE, product_cycles
+from tvm_cgra.planning.room import Room
+from tvm_cgra.target.lowering.panels import choose_panels, with_needed_packing
+from tvm_cgra.target.lowering.product import Axis, Product
+from tvm_cgra.target.plan import Epilogue, Order, Placement, Plan
+from tvm_cgra.target.selection import pass_shapes
+
+_FULL_RATE = 0.97
+_MOST_PANEL_ROWS = 128
+_MOST_PACKED_WORDS = 8192
+_WORDS_FOR_UNKNOWN_SIZES = 3072
+_SHORTEST_PANEL = 8
+"""Rows of a packed panel, below which cutting the depth is worth a try."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    plan: Plan
+    cycles: float
+    """The cost model's estimate."""
+
+
+def best_plan(product: Product, room: Room) -> Candidate | None:
+    """The plan with the least estimate that the fabric runs at full rate."""
+    best = None
+    for candidate in ranked_plans(product, room):
+        if best is not None and best.cycles <= candidate.cycles:
+            break
+        if rate := _rate(candidate.plan, room.device):
+            cycles = candidate.cycles / (1 if rate >= _FULL_RATE else rate)
+            if best is None or cycles < best.cycles:
+                best = Candidate(candidate.plan, cycles)
+    return best
+
+
+def ranked_plans(product: Product, room: Room) -> list[Candidate]:
+    """Every distinct plan that fits `room`, fastest first by the cost model."""
+    device = room.device
+    is_static = all(axis.size for axis in (product.row, product.column, product.depth))
+    nominal = _at_nominal_sizes(product)
+    found: dict[Plan, Candidate] = {}
+    for outline in _outlines(product, device):
+        for sized in _sizings(outline, nominal, room, is_static):
+            panels = choose_panels(nominal, sized, device)
+            exact = panels.plan if is_static else sized
+            if exact.order == "tiles":
+                exact = replace(exact, panel_rows=1)
+            for plan in _variants(exact, device):
+                if plan not in found and room.holds(plan):
+                    found[plan] = Candidate(plan, product_cycles(panels, plan, device))
+    return sorted(found.values(), key=lambda candidate: candidate.cycles)
+
+
+def _outlines(product: Product, device: Device) -> Iterator[Plan]:
+    """The choices of roles, tile and order, with and without the copy of B that is optional."""
+    for transposed in (False, True):
+        oriented = product.transposed() if transposed else product
+        m, n = (axis.size or device.input_ports for axis in (oriented.row, oriented.column))
+        shapes = [(p, q) for p, q in pass_shapes(device) if p <= m and q <= n]
+        widest = [
+            s for s in shapes if not any(s != t and s[0] <= t[0] and s[1] <= t[1] for t in shapes)
+        ]
+        if device.input_ports > 4:
+            widest = [s for s in shapes if s in widest or s[0] * s[1] >= 4]
+        for (rows, columns), order in combinations(widest, get_args(Order)):
+            if order != "tiles" and (m <= rows or (order == "diagonals" and n <= columns)):
+                continue
+            plans = [Plan(rows, columns, order, transposed, pack_b=copy) for copy in (False, True)]
+            yield from dict.fromkeys(with_needed_packing(oriented, plan, device) for plan in plans)
+
+
+def _sizings(outline: Plan, nominal: Product, room: Room, is_static: bool) -> Iterator[Plan]:
+    """`outline` with the workspace shared out in several ways."""
+    rows = nominal.column if outline.transposed else nominal.row
+    port_rows = min(int(divide_up(rows.extent, outline.rows)), _MOST_PANEL_ROWS)
+    heights = {port_rows if is_static else 2 * port_rows}
+    if outline.order == "cyclic":
+        heights = {-(-port_rows // parts) for parts in (1, 2, 3, 4, 6, 8, 12)}
+    most = _MOST_PACKED_WORDS if is_static else _WORDS_FOR_UNKNOWN_SIZES
+    for height in sorted(heights, reverse=True):
+        sums = 2 * outline.rows * outline.columns * (height + 1)
+        free = room.interleaved // WORD_BYTES - sums
+        ports_a, ports_b = outline.pack_a * outline.rows, outline.pack_b * outline.columns
+        shares = {
+            (free // max(ports_a + ports_b, 1),) * 2,
+            (free // max(ports_a, 1), room.bank_words),
+        }
+        for a_words, b_words in sorted(shares):
+            a_words, b_words = min(a_words, most), min(b_words, most)
+            if min(a_words, b_words) < 1:
+                continue
+            sized = replace(outline, panel_rows=height, a_words=a_words, b_words=b_words)
+            yield sized
+            depth = min(a_words, b_words) // (2 * _SHORTEST_PANEL)
+            if outline.pack_b and 0 < 2 * depth < int(nominal.depth.extent):
+                yield replace(sized, depth=depth)
+
+
+def _variants(plan: Plan, device: Device) -> Iterator[Plan]:
+    """The choices that leave the cuts as they are."""
+    for epilogue, placement, packer in combinations(
+        get_args(Epilogue), get_args(Placement), ("fabric", "host")
+    ):
+        if epilogue == "fabric" and (
+            plan.order == "tiles" or 4 * plan.rows * plan.columns > device.pes
+        ):
+            continue
+        if placement == "two_banks" and not plan.pack_b:
+            continue
+        if packer != "fabric" and not (plan.pack_a or plan.pack_b):
+            continue
+        yield replace(plan, epilogue=epilogue, placement=placement, packer=packer)
+
+
+def _at_nominal_sizes(product: Product) -> Product:
+    """`product` with a number for every extent that is known only at run time."""
+    axes = (product.row, product.column, product.depth)
+    row, column, depth = (Axis(axis.var, index(axis.size or NOMINAL_SIZE)) for axis in axes)
+    return replace(product, row=row, column=column, depth=depth)
+
+
+def _rate(plan: Plan, device: Device) -> float:
+    """The tokens a cycle of the best mapping of a plan's tile, or 0 if there is none."""
+    graph = Graph()
+    ports: dict[tuple[str, int], Stream] = {}
+    sums = []
+    for row, column in combinations(range(plan.rows), range(plan.columns)):
+        for port in (("a", row), ("b", column)):
+            if port not in ports:
+                ports[port] = graph.input()
+        total = graph.accumulate(graph.binary("mul", ports["a", row], ports["b", column]), 64)
+        if plan.epilogue == "fabric":
+            total = graph.binary("sub", total, graph.previous(total))
+        sums.append(total)
+    for total in sums:
+        graph.output(total)
+    try:
+        return map_graph(graph, device).throughput
+    except MappingError:
+        return 0

@@ -1,0 +1,108 @@
+"""Reading from a scheduled function where its nests run, and how much work they are."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+import tvm_ffi
+from tvm import ir, s_tir, tirx
+
+from tvm_cgra.analysis import IsolatedProduct, Isolation
+from tvm_cgra.ir.build import Index, index
+from tvm_cgra.ir.linear import simplify
+from tvm_cgra.ir.visit import constant_of, find_all, substitute
+from tvm_cgra.report import Placement, ProductReport
+from tvm_cgra.target.plan import ELEMENTWISE, TILE, Plan
+
+# Primitives, TVM's too, name the blocks that they derive by adding to the name.
+_ORIGIN = re.compile(r"(?:product|map)\d+")
+_ORDERS = {
+    "tiles": "one tile a launch",
+    "diagonals": "on diagonals",
+    "cyclic": "on cyclic diagonals",
+}
+
+
+def offloaded_blocks(scheduled: tirx.PrimFunc) -> dict[str, Placement]:
+    """The isolated blocks of which some part runs on the fabric."""
+    loops: dict[str, list[tirx.For]] = defaultdict(list)
+    names = [""]
+
+    def visit(node: tirx.For | s_tir.SBlock) -> None:
+        if isinstance(node, s_tir.SBlock):
+            names.append(_origin(node) or names[-1])
+        elif TILE in node.annotations or ELEMENTWISE in node.annotations:
+            loops[_origin(find_all(node, s_tir.SBlock)[0]) or names[-1]].append(node)
+
+    tvm_ffi.structural_walk(scheduled.body, ((tirx.For, s_tir.SBlock), visit), order="pre")
+    return {name: _placement(found) for name, found in loops.items()}
+
+
+def report_product(product: IsolatedProduct, placement: Placement) -> ProductReport:
+    m, n, k = sizes = product.m, product.n, product.k
+    shape = " x ".join(_spelled(size) for size in sizes)
+    batch = " x ".join(_spelled(size) for size in product.batch)
+    return ProductReport(
+        product.block,
+        product.location,
+        constant_of(m),
+        constant_of(n),
+        constant_of(k),
+        f"{batch} times {shape}" if batch else shape,
+        placement.place,
+        placement.reason,
+        placement.intrinsics,
+    )
+
+
+def count_macs(isolation: Isolation, sizes: Mapping[tirx.Var, int]) -> int:
+    """The products' MACs in one call. A loop whose extent varies counts as running once."""
+    values = {var: tirx.const(value, var.ty.dtype) for var, value in sizes.items()}
+    blocks = {product.block for product in isolation.products}
+    extents: list[int] = []
+    total = 0
+
+    def visit(node: tirx.For | s_tir.SBlock, visitor: tvm_ffi.StructuralMutator) -> tirx.Stmt:
+        nonlocal total
+        if isinstance(node, s_tir.SBlock):
+            total += math.prod(extents) if node.name_hint in blocks else 0
+            return visitor.default_mutate(node)
+        extent = constant_of(simplify(substitute(node.extent, values)))
+        extents.append(1 if extent is None else max(extent, 0))
+        visitor.default_mutate(node)
+        extents.pop()
+        return node
+
+    tvm_ffi.structural_mutate(isolation.func.body, [((tirx.For, s_tir.SBlock), visit)])
+    return total
+
+
+def _origin(block: s_tir.SBlock) -> str | None:
+    found = _ORIGIN.match(block.name_hint)
+    return found[0] if found else None
+
+
+def _spelled(size: Index) -> str:
+    size = index(size)
+    if isinstance(size, tirx.IntImm | ir.Var):
+        return str(size.value if isinstance(size, tirx.IntImm) else size.name)
+    return f"({str(size).splitlines()[-1].replace('T.', '')})"
+
+
+def _placement(loops: list[tirx.For]) -> Placement:
+    tiles = [loop for loop in loops if TILE in loop.annotations]
+    if not tiles:
+        return Placement("cgra", "streamed through the fabric")
+    intrinsics = tuple(dict.fromkeys(str(loop.annotations[TILE]) for loop in tiles))
+    plan = Plan.from_annotations(tiles[0].annotations)
+    if plan is None:
+        return Placement("cgra", "tile by tile", intrinsics)
+    names = "BA" if plan.transposed else "AB"
+    packed = " and ".join(
+        sorted(n for n, p in zip(names, (plan.pack_a, plan.pack_b), strict=True) if p)
+    )
+    reason = f"{plan.rows}x{plan.columns} {_ORDERS[plan.order]}"
+    return Placement("cgra", f"{reason}, {packed} packed" if packed else reason, intrinsics)

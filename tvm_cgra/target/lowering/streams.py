@@ -1,0 +1,45 @@
+"""What an input port can stream."""
+
+from __future__ import annotations
+
+from tvm import ir, tirx
+
+from tvm_cgra.fabric.device import WORD_BYTES, Device
+from tvm_cgra.ir.build import Index
+from tvm_cgra.ir.linear import divide, largest, simplify, smallest
+from tvm_cgra.ir.visit import dtype_of
+
+WORD_TYPES = ("int32", "uint32")
+SPARE_BANKS = 2
+"""The contiguous banks in which the workspace can give a port a bank to itself."""
+
+
+def word_load(value: ir.Expr) -> ir.TensorLoad | None:
+    """The load whose bits `value` is, if it loads a whole word."""
+    while isinstance(value, tirx.Cast) and dtype_of(value) in WORD_TYPES:
+        value = value.value
+    return value if isinstance(value, ir.TensorLoad) and dtype_of(value) in WORD_TYPES else None
+
+
+def reach(device: Device) -> int:
+    """The most that a stream's count times its stride may be, in words."""
+    return device.max_stream_bytes // WORD_BYTES
+
+
+def longest_stream(stride: Index, device: Device) -> ir.Expr:
+    """The most words that one launch can read `stride` words apart.
+
+    A stride that the register cannot hold leaves streams of one word, whose stride is unused.
+    """
+    count = divide(reach(device), register_stride(stride, device))
+    return simplify(tirx.Select(simplify(stride) > 0, count, 1))
+
+
+def register_stride(stride: Index, device: Device) -> ir.Expr:
+    return smallest(largest(stride, 1), reach(device))
+
+
+def workspace(name: str, words: int, bank: int | None = None) -> tirx.Var:
+    """A temporary in interleaved RAM, or in one of the spare contiguous banks."""
+    scope = "global.interleaved" if bank is None else f"global.bank{bank}"
+    return tirx.decl_buffer((words,), "int32", name, scope=scope)
