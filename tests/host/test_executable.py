@@ -9,7 +9,7 @@ from tvm.script import tirx as T
 from tvm_cgra import host
 from tvm_cgra.errors import CgraError
 from tvm_cgra.ir.build import loop, sequence
-from tvm_cgra.ir.signature import Parameter, with_parameters
+from tvm_cgra.ir.signature import Parameter, with_bound_arguments, with_parameters
 from tvm_cgra.ir.visit import find_all
 
 RNG = np.random.default_rng(0)
@@ -207,3 +207,13 @@ def test_arrays_may_be_flat_unsigned_transposed_or_big_endian():
 def test_wrong_inputs_are_named(inputs, message):
     with pytest.raises(CgraError, match=message):
         host.run(gemm, inputs)
+
+
+def test_a_bound_argument_may_be_repeated_but_not_changed():
+    func, inputs = with_bound_arguments(gemm, {"arg4": 20, "arg5": 0.1}), gemm_inputs()
+    repeated = host.Reference(func)({**inputs, "arg4": np.int32(20), "arg5": np.float32(0.1)})
+    np.testing.assert_array_equal(repeated["arg2"], host.run(func, inputs)["arg2"])
+    with pytest.raises(CgraError, match="arg4 is 21, but it was bound to 20"):
+        host.run(func, {**inputs, "arg4": 21})
+    with pytest.raises(CgraError, match=r"arg5 is 0\.2, but it was bound to 0\.1"):
+        host.run(func, {**inputs, "arg5": 0.2})

@@ -13,8 +13,8 @@ from tvm import tirx
 from tvm_cgra.errors import CgraError
 from tvm_cgra.host import elements
 from tvm_cgra.host.ranges import Ranges
-from tvm_cgra.host.scalars import ScalarType, type_of
-from tvm_cgra.ir.signature import Parameter, parameters_of
+from tvm_cgra.host.scalars import ScalarType, scalar_type, type_of
+from tvm_cgra.ir.signature import Parameter, bound_arguments, parameters_of
 from tvm_cgra.ir.visit import find_all
 
 Inputs = Mapping[str, Any]
@@ -100,7 +100,11 @@ def bind_arguments(func: tirx.PrimFunc, inputs: Inputs, *, allow_flat: bool = Tr
     With `allow_flat`, a one-dimensional array may stand for the memory of a buffer of any rank.
     """
     given = input_parameters(func)
-    _check_keys([parameter.key for parameter in given], inputs)
+    bound = bound_arguments(func)
+    _check_keys([parameter.key for parameter in given], inputs.keys() - bound.keys())
+    for key, value in bound.items():
+        if key in inputs:
+            _check_bound(key, value, inputs[key])
     arrays = {p.key: elements.convert(p.key, type_of(p.var), inputs[p.key], p.shape) for p in given}
     sizes = _bind_sizes(given, arrays)
     ranges = Ranges(sizes)
@@ -127,12 +131,24 @@ def allocate(name: str, count: int, dtype: np.dtype) -> np.ndarray:
         raise CgraError(f"there is no memory for the {count:,} elements of {name}") from None
 
 
-def _check_keys(keys: list[str], inputs: Inputs) -> None:
+def _check_keys(keys: list[str], inputs: set[str]) -> None:
     expected = f"the function takes {', '.join(keys) or 'no arguments'}"
     if missing := [key for key in keys if key not in inputs]:
         raise CgraError(f"the inputs lack {', '.join(missing)}: {expected}")
-    if surplus := sorted(map(repr, inputs.keys() - set(keys))):
+    if surplus := sorted(map(repr, inputs.difference(keys))):
         raise CgraError(f"unexpected input {', '.join(surplus)}: {expected}")
+
+
+def _check_bound(key: str, bound: float, value: Any) -> None:
+    """An argument that was fixed when compiling may still be given, with the same value."""
+    if isinstance(bound, float):
+        number = float(elements.convert(key, scalar_type("float64"), value, ()))
+        # The two may have been rounded to different types.
+        agrees = bool(np.isclose(number, bound, rtol=1e-6, atol=0, equal_nan=True))
+    else:
+        agrees = int(elements.convert(key, scalar_type("int64"), value, ())) == bound
+    if not agrees:
+        raise CgraError(f"{key} is {value}, but it was bound to {bound} when compiling")
 
 
 def _bind_sizes(given: list[Parameter], arrays: Mapping[str, np.ndarray]) -> dict[tirx.Var, int]:
