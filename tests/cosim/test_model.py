@@ -117,6 +117,18 @@ def test_a_long_chain_of_named_values_is_modelled():
     assert cycles == pytest.approx(1500, abs=5)
 
 
+def test_nesting_near_the_limit_runs():
+    a = tirx.decl_buffer((2,), "int32", "a")
+    value = a[0]
+    for _ in range(200):
+        value = value ^ a[1]
+    body = tirx.BufferStore(a, value + 1, [0])
+    for level in range(250):
+        body = counted(tirx.Var("i", "int32"), 3 if level < 2 else 1, body)
+    run = cosim.simulate(tirx.PrimFunc([a], body), DEVICE, {"arg0": np.array([1, 6], np.int32)})
+    assert run.outputs["arg0"].tolist() == [10, 6]
+
+
 def test_an_estimate_needs_constant_extents():
     with pytest.raises(CgraError, match="constant extent: size"):
         cosim.host_cycles(product("ijk", m=tirx.Var("size", "int32")).body)

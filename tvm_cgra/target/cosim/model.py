@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 
 from tvm_cgra.host import lower_blocks
+from tvm_cgra.host.nesting import room_for_nesting
 from tvm_cgra.host.ranges import Ranges
 from tvm_cgra.host.scalars import BINARY, operator_of, type_of
 from tvm_cgra.ir.build import statements
@@ -46,6 +47,7 @@ def time_program(body: tirx.Stmt, owned: Iterable[tirx.Var]) -> Timeline:
     return [frame, *events, frame]
 
 
+@room_for_nesting()
 def host_cycles(stmt: tirx.Stmt) -> float:
     """An estimate of the cycles that the host takes for a nest with constant extents."""
     body = flatten(lower_blocks(tirx.PrimFunc([], stmt))).body

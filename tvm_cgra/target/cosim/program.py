@@ -15,6 +15,7 @@ from tvm_cgra.fabric.native import aligned_zeros
 from tvm_cgra.host import Arguments, Inputs, Outputs, bind_arguments
 from tvm_cgra.host.executable import opt_level_for, take_one_table
 from tvm_cgra.host.llvm import build_module, lower_for_llvm
+from tvm_cgra.host.nesting import room_for_nesting
 from tvm_cgra.host.scalars import scalar_type, type_of
 from tvm_cgra.target import cgen
 from tvm_cgra.target.cosim import bus
@@ -57,6 +58,7 @@ class Program:
     With `cycles_only`, the host leaves out the work that cannot change the count of cycles.
     """
 
+    @room_for_nesting()
     def __init__(self, func: tirx.PrimFunc, device: Device, *, cycles_only: bool = False) -> None:
         self.flat = flat = cgen.prepare(func, device)
         self._cycles_only = cycles_only
@@ -74,6 +76,7 @@ class Program:
         self._entry = entry.without_attr("tirx.noalias")
         self._compiled: dict[int, Callable[[np.ndarray], None]] = {}
 
+    @room_for_nesting()
     def run(
         self,
         inputs: Inputs,
