@@ -69,7 +69,7 @@ class Backend(ABC):
     def schedule(
         self, sch: s_tir.Schedule, isolation: Isolation, name: str, require_offload: bool
     ) -> dict[str, Placement]:
-        """Apply a named schedule, and place the blocks that the scheduled function cannot tell of."""
+        """Apply a named schedule, and place the blocks that it gives no fabric."""
 
     @abstractmethod
     def build(self, source: tirx.PrimFunc, scheduled: tirx.PrimFunc | None) -> Build:

@@ -130,6 +130,31 @@ def show(
 
 
 @app.command()
+def simulate(
+    spec: Annotated[Path, typer.Argument(metavar="SPEC.toml", help="The bitstream and streams.")],
+    output: options.Output = None,
+    target: Annotated[str, typer.Option(metavar="NAME", help="cgra, or a FILE.toml.")] = "cgra",
+    as_json: options.Json = False,
+) -> None:
+    """Run your own bitstream, draw it in DIR (default: build), and explain a hang."""
+    with console(as_json) as out:
+        from tvm_cgra.fabric.device import load_device
+        from tvm_cgra.fabric.manual_run import run_manual
+        from tvm_cgra.output import write_file
+
+        result = run_manual(spec, load_device(target))
+        picture = (output or Path("build")) / f"{spec.stem}.svg"
+        write_file(picture, result.svg)
+        if as_json:
+            out.print_json(result.as_dict() | {"picture": str(picture)})
+        else:
+            out.print(f"{result.summary()}\nwrote {picture}")
+    if result.fault is not None:
+        print(f"error: {result.fault}", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+@app.command()
 def intrinsics(target: options.Target = "cgra", as_json: options.Json = False) -> None:
     """Print a target's legality table."""
     with console(as_json) as out:

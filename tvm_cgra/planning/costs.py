@@ -1,4 +1,4 @@
-"""Estimates of cycles, quick enough to rank hundreds of plans. Reports use the simulator instead."""
+"""Estimates of cycles, quick enough to rank hundreds of plans. Reports use the simulator."""
 
 from __future__ import annotations
 
@@ -10,19 +10,17 @@ from tvm import ir, tirx
 from tvm_cgra.fabric.device import Device
 from tvm_cgra.ir.linear import stride_of
 from tvm_cgra.ir.visit import constant_of, find_all, uses
+from tvm_cgra.planning.packing_costs import packing_cycles
+from tvm_cgra.planning.prices import CONFIGURE, LAUNCH, WRITE
 from tvm_cgra.target.lowering.elementwise import Nest
 from tvm_cgra.target.lowering.panels import Panels
 from tvm_cgra.target.lowering.product import Product
-from tvm_cgra.target.lowering.streams import SPARE_BANKS, word_load
-from tvm_cgra.target.plan import Plan
+from tvm_cgra.target.lowering.streams import word_load
+from tvm_cgra.target.plan import SPARE_BANKS, Plan
 
 NOMINAL_SIZE = 48
 """What an extent that is known only at run time is assumed to be."""
 
-_WRITE = 3
-_LAUNCH = 34
-"""From one launch's last word to the next one's first, without the register writes."""
-_CONFIGURE = 62
 _ROUND = 26
 """The host's work for one launch, besides its results."""
 _LOOP = 4
@@ -49,13 +47,13 @@ def elementwise_cycles(nest: Nest, device: Device) -> dict[str, float]:
     lanes = next(nest.lane_counts(device))
     flow = nest.dataflow(lanes)
     ports = len(flow.inputs) + len(flow.outputs)
-    gap = _LAUNCH + _WRITE * ports
+    gap = LAUNCH + WRITE * ports
     if uses(list(flow.parameters.values()), [nest.rows.var]):
-        gap += _CONFIGURE
+        gap += CONFIGURE
 
     def on_fabric(streams: int) -> float:
         rate = max(1, streams / device.memory.interleaved_banks)
-        return _CONFIGURE + math.ceil(rows / lanes) * (words * rate + gap)
+        return CONFIGURE + math.ceil(rows / lanes) * (words * rate + gap)
 
     single = nest.dataflow(1)
     cycles = {
@@ -63,7 +61,7 @@ def elementwise_cycles(nest: Nest, device: Device) -> dict[str, float]:
         "fabric": on_fabric(ports),
     }
     if (shared := min(len(nest.shared_rows()), SPARE_BANKS)) and nest.words.size:
-        cycles["staged"] = on_fabric(ports - shared) + _CONFIGURE + gap + words
+        cycles["staged"] = on_fabric(ports - shared) + CONFIGURE + gap + words
     return cycles
 
 
@@ -83,54 +81,41 @@ class _Estimate:
         k = int(panels.depth.size)
         m = math.ceil(int(panels.rows.size) / plan.rows)
         n = math.ceil(int(panels.columns.size) / plan.columns)
-        panel = self._rounds(m, n, k)
-        if plan.pack_a:
-            panel += self._packing(panels.product.a, plan.rows, m, k, 0)
-        column_panel = rows * panel
-        if plan.pack_b:
-            column_panel += self._packing_of_b(m, n, k)
-        return depths * columns * column_panel
-
-    @property
-    def _own_banks(self) -> int:
-        """The streams of B that have a contiguous bank to themselves."""
-        plan = self.plan
-        return (
-            min(plan.columns, SPARE_BANKS) if plan.pack_b and plan.placement != "interleaved" else 0
-        )
+        a, b = packing_cycles(panels.product, plan, m, n, k, self.device)
+        return depths * columns * (b + rows * (a + self._rounds(m, n, k)))
 
     def _rounds(self, m: int, n: int, k: int) -> float:
         plan, product = self.plan, self.panels.product
         outputs, inputs = plan.rows * plan.columns, plan.rows + plan.columns
         sums = 0 if plan.placement == "three_banks" else 2
         accesses = sums + 1 + len(find_all(product.start, ir.TensorLoad))
-        crowd = (inputs - self._own_banks) * 4 / self.device.memory.interleaved_banks
+        crowd = (inputs - plan.own_banks) * 4 / self.device.memory.interleaved_banks
         stall = _STALL_PER_ACCESS[min(math.ceil(crowd), 4)]
         step = k * max(1, crowd / 4) * self._conflicts() + outputs * accesses * stall
         host = outputs * self._host_cycles_per_result() + _LOOP + 2
-        gap = _LAUNCH + _WRITE * (inputs + outputs)
+        gap = LAUNCH + WRITE * (inputs + outputs)
         if plan.order == "tiles":
-            gap -= _WRITE * plan.columns
+            gap -= WRITE * plan.columns
             lengths, loops = {1: m * n}, n if m > 1 else 1
         elif plan.order == "cyclic":
-            gap -= _WRITE * plan.rows
+            gap -= WRITE * plan.rows
             lengths, loops = {m: n}, 1
         else:
             short = min(m, n)
             lengths, loops = dict.fromkeys(range(1, short), 2) | {short: abs(m - n) + 1}, 1
-            gap += _WRITE * (inputs + outputs) * short / (m + n - 1)
+            gap += WRITE * (inputs + outputs) * short / (m + n - 1)
         busy = sum(
-            count * max(length * step + gap, length * host + _ROUND + gap - _LAUNCH + 10)
+            count * max(length * step + gap, length * host + _ROUND + gap - LAUNCH + 10)
             for length, count in lengths.items()
         )
-        return _CONFIGURE + 2 * _WRITE * inputs + busy + loops * (min(lengths) * host + _ROUND)
+        return CONFIGURE + 2 * WRITE * inputs + busy + loops * (min(lengths) * host + _ROUND)
 
     def _conflicts(self) -> float:
         """The slow-down of streams that walk through the banks at different paces."""
         plan, product, banks = self.plan, self.panels.product, self.device.memory.interleaved_banks
         sides = [(product.a, plan.pack_a, plan.rows), (product.b, plan.pack_b, plan.columns)]
         paces: list[int] = []
-        for (factor, packed, ports), apart in zip(sides, (0, self._own_banks), strict=True):
+        for (factor, packed, ports), apart in zip(sides, (0, plan.own_banks), strict=True):
             stride = 1 if packed else constant_of(stride_of(word_load(factor), product.depth.var))
             paces += [(stride or 0) % banks] * (ports - apart)
         if len(set(paces)) <= 1:
@@ -148,31 +133,3 @@ class _Estimate:
             int(self.panels.rows.total) % plan.rows or int(self.panels.columns.total) % plan.columns
         )
         return cycles + (0.5 if uneven else 0)
-
-    def _packing_of_b(self, m: int, n: int, k: int) -> float:
-        plan, b = self.plan, self.panels.product.b
-        if plan.order != "cyclic":
-            return self._packing(b, plan.columns, n, k, self._own_banks)
-        if n == 1:
-            return self._packing(b, plan.columns, m, k, self._own_banks, shared=True)
-        per_word = 2 if self._own_banks else max(1, plan.columns / 2)
-        repeats = _CONFIGURE + math.ceil((m - 1) / n) * (_LAUNCH + 24) + (m - 1) * k * per_word
-        return self._packing(b, plan.columns, n, k, self._own_banks) + repeats
-
-    def _packing(
-        self, factor: ir.Expr, ports: int, rows: int, k: int, own_banks: int, shared: bool = False
-    ) -> float:
-        load, product = word_load(factor), self.panels.product
-        if load is None or self.plan.packer == "host":
-            return rows * (k * (ports * 2.3 + 1.5) + 8)
-        lanes = min(rows, max(1, self.device.output_ports // ports))
-        reads = ports if shared else ports * lanes
-        writes = (ports - own_banks) * lanes
-        rate = max(
-            lanes if own_banks else 1, (reads + writes) / self.device.memory.interleaved_banks
-        )
-        launches = math.ceil(rows / lanes)
-        stride = constant_of(stride_of(load, product.depth.var))
-        launches *= math.ceil(k * (stride or 1) / (self.device.max_stream_bytes // 4))
-        gap = _LAUNCH - 8 + _WRITE * (reads + ports * lanes)
-        return _CONFIGURE + launches * gap + math.ceil(rows / lanes) * k * rate

@@ -9,7 +9,6 @@ from tvm import DataType, s_tir, tirx
 from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, is_buffer
 from tvm_cgra.target.cgen.memory import contiguous_room
-from tvm_cgra.target.lowering.streams import SPARE_BANKS
 from tvm_cgra.target.plan import Plan
 
 _BITSTREAMS = 6
@@ -62,8 +61,7 @@ class Room:
         return max(0, min(bank, left)) // WORD_BYTES
 
     def holds(self, plan: Plan) -> bool:
-        in_banks = plan.pack_b and plan.placement != "interleaved"
-        own_banks = min(plan.columns, SPARE_BANKS) if in_banks else 0
+        own_banks = plan.own_banks
         words = 2 * plan.rows * plan.columns * (plan.panel_rows + 1)
         words += plan.pack_a * plan.rows * plan.a_words
         words += plan.pack_b * (plan.columns - own_banks) * plan.b_words

@@ -13,6 +13,7 @@ from tvm_cgra.fabric.graph import Stream
 from tvm_cgra.ir.build import index
 from tvm_cgra.ir.linear import divide_up
 from tvm_cgra.planning.costs import NOMINAL_SIZE, product_cycles
+from tvm_cgra.planning.packing_costs import packer_variants
 from tvm_cgra.planning.room import Room
 from tvm_cgra.target.lowering.panels import choose_panels, with_needed_packing
 from tvm_cgra.target.lowering.product import Axis, Product
@@ -112,18 +113,14 @@ def _sizings(outline: Plan, nominal: Product, room: Room, is_static: bool) -> It
 
 def _variants(plan: Plan, device: Device) -> Iterator[Plan]:
     """The choices that leave the cuts as they are."""
-    for epilogue, placement, packer in combinations(
-        get_args(Epilogue), get_args(Placement), ("fabric", "host")
-    ):
+    for epilogue, placement in combinations(get_args(Epilogue), get_args(Placement)):
         if epilogue == "fabric" and (
             plan.order == "tiles" or 4 * plan.rows * plan.columns > device.pes
         ):
             continue
         if placement == "two_banks" and not plan.pack_b:
             continue
-        if packer != "fabric" and not (plan.pack_a or plan.pack_b):
-            continue
-        yield replace(plan, epilogue=epilogue, placement=placement, packer=packer)
+        yield from packer_variants(replace(plan, epilogue=epilogue, placement=placement))
 
 
 def _at_nominal_sizes(product: Product) -> Product:

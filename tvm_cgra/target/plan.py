@@ -13,6 +13,8 @@ TILE = "cgra.tile"
 """The annotation on a loop whose nest runs on the fabric. It names the intrinsic."""
 ELEMENTWISE = "cgra.elementwise"
 """The annotation on an elementwise nest that runs on the fabric. It holds a `Placement`."""
+SPARE_BANKS = 2
+"""The contiguous banks in which the workspace can give a port a bank to itself."""
 _PREFIX = "cgra.plan."
 
 Order = Literal["tiles", "diagonals", "cyclic"]
@@ -54,6 +56,12 @@ class Plan:
             if get_args(kind) and value not in get_args(kind):
                 choices = " or ".join(get_args(kind))
                 raise ScheduleError(f"a plan's {name} must be {choices}, not {value!r}")
+
+    @property
+    def own_banks(self) -> int:
+        """How many of B's ports read from a contiguous bank of their own."""
+        in_banks = self.pack_b and self.placement != "interleaved"
+        return min(self.columns, SPARE_BANKS) if in_banks else 0
 
     def to_annotations(self) -> dict[str, int | str]:
         """The fields as a loop carries them, in a schedule and in its trace."""

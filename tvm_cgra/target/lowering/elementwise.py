@@ -27,7 +27,8 @@ from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.lowering.cuts import Cut
 from tvm_cgra.target.lowering.dataflow import Dataflow, read_dataflow
 from tvm_cgra.target.lowering.product import Axis
-from tvm_cgra.target.lowering.streams import SPARE_BANKS, longest_stream, workspace
+from tvm_cgra.target.lowering.streams import longest_stream, workspace
+from tvm_cgra.target.plan import SPARE_BANKS
 
 # Fuller fabrics seldom route at a token a cycle, and take the mapper long to find that out.
 _MOST_PES_IN_USE = 0.75

@@ -13,7 +13,7 @@ from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.lowering.product import Axis
 from tvm_cgra.target.lowering.quadrants import Quadrants
-from tvm_cgra.target.lowering.streams import SPARE_BANKS, word_load, workspace
+from tvm_cgra.target.lowering.streams import word_load, workspace
 from tvm_cgra.target.plan import Plan
 
 
@@ -95,9 +95,8 @@ def _pack_b(column_panel: tirx.AttrStmt, plan: Plan) -> tirx.Stmt:
     (mark,) = find_marks(column_panel, marks.QUADRANTS)
     panel = Quadrants.from_nest(mark)
     values = distinct(term.b for term in panel.terms.values())
-    banks = 0 if plan.placement == "interleaved" else SPARE_BANKS
     buffers = [
-        workspace(f"packed_b{port}", plan.b_words, port if port < banks else None)
+        workspace(f"packed_b{port}", plan.b_words, port if port < plan.own_banks else None)
         for port in range(len(values))
     ]
     copies = _Copies(panel.column, panel.depth, values, buffers)

@@ -10,8 +10,6 @@ from tvm_cgra.ir.linear import divide, largest, simplify, smallest
 from tvm_cgra.ir.visit import dtype_of
 
 WORD_TYPES = ("int32", "uint32")
-SPARE_BANKS = 2
-"""The contiguous banks in which the workspace can give a port a bank to itself."""
 
 
 def word_load(value: ir.Expr) -> ir.TensorLoad | None:
