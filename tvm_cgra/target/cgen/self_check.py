@@ -135,12 +135,7 @@ def self_check(program: FlatProgram, sample: Inputs, reference: Callable[[Inputs
     if not layout.fits and layout.ram_needed > _MOST_BYTES_PAST_RAM:
         return _too_large(program, layout)
     arrays = _arrays(program, arguments)
-    given = arguments.outputs({key: array.data for key, array in arrays.items()})
-    inputs = {key: given.get(key, value) for key, value in sample.items()}
-    outputs = reference(inputs)
-    expected = bind_arguments(
-        program.source, {key: outputs.get(key, inputs[key]) for key in inputs}
-    )
+    expected = _expected(program, sample, arguments, arrays, reference)
 
     prelude, memory = Prelude(program.device), program.device.memory
 
@@ -152,15 +147,10 @@ def self_check(program: FlatProgram, sample: Inputs, reference: Callable[[Inputs
     for key, array in arrays.items():
         stored = b"" if array.fill else array.data.tobytes()
         definitions.append(define(array.name, array.size, layout.addresses[array.slot.var], stored))
-        kind, after = type_of(array.slot.parameter.var), replace(array, words=array.words.copy())
-        is_result = array.slot.parameter.is_result
-        after.data[:] = to_memory(kind, outputs[key].ravel()) if is_result else expected.memory[key]
+        after = expected[key]
         test = f"cgra_has_checksum({array.name}, {array.words.size}, {_checksum(after.words):#x}u)"
-        if (
-            kind.is_float
-            and array.size
-            and (is_result or not np.array_equal(after.data, array.data))
-        ):
+        is_written = array.slot.parameter.is_result or not np.array_equal(after.data, array.data)
+        if is_written and array.size and type_of(array.slot.parameter.var).is_float:
             needed, test = _float_check(after, prelude)
             float_checks.append(needed)
         checks.append(f'cgra_failures += cgra_report("{key}", {test});')
@@ -214,6 +204,27 @@ def _arrays(program: FlatProgram, arguments: Arguments) -> dict[str, _Array]:
             array = replace(array, fill=fill)
         arrays[parameter.key] = array
     return arrays
+
+
+def _expected(
+    program: FlatProgram,
+    sample: Inputs,
+    arguments: Arguments,
+    arrays: dict[str, _Array],
+    reference: Callable[[Inputs], Outputs],
+) -> dict[str, _Array]:
+    """`arrays` as a right call leaves them."""
+    given = arguments.outputs({key: array.data for key, array in arrays.items()})
+    inputs = {key: given.get(key, value) for key, value in sample.items()}
+    outputs = reference(inputs)
+    changed = {key: outputs.get(key, value) for key, value in inputs.items()}
+    memory = bind_arguments(program.source, changed).memory
+    expected = {key: replace(array, words=array.words.copy()) for key, array in arrays.items()}
+    for key, array in expected.items():
+        if array.slot.parameter.is_result:
+            memory[key] = to_memory(type_of(array.slot.parameter.var), outputs[key].ravel())
+        array.data[:] = memory[key]
+    return expected
 
 
 def _operands(
