@@ -155,6 +155,10 @@ def test_the_compilers_graphs_run_exactly_at_a_token_a_cycle(name):
     check_on_simulator(graph, device, np.random.default_rng(0))
 
 
+def test_differences_keep_up_with_short_periods():
+    assert map_graph(dot_tile(2, 2, differences=True), STRELA).throughput_with({"k": 4}) == 1
+
+
 def test_paths_that_cannot_be_balanced_still_map_and_report_their_rate():
     graph = Graph()
     stream = graph.input()

@@ -49,12 +49,13 @@ class Configuration:
 
     @cached_property
     def throughput(self) -> float:
-        """Tokens a cycle that the busiest input takes on the simulator, with no bank conflicts.
+        """`throughput_with` every parameter at 64, which is a long period for an accumulator."""
+        return self.throughput_with(dict.fromkeys(self.patches, _NOMINAL_PARAMETER))
 
-        An accumulator whose period is a parameter is given a long one.
-        """
+    def throughput_with(self, parameters: Mapping[str, int]) -> float:
+        """Tokens a cycle that the busiest input takes on the simulator, with no bank conflicts."""
         soc = Soc(self.device, 1 << 16, ideal_memory=True)
-        soc.configure(self.with_parameters(dict.fromkeys(self.patches, _NOMINAL_PARAMETER)), 0)
+        soc.configure(self.with_parameters(parameters), 0)
         endless = _WARM_UP_CYCLES + 2 * _MEASURED_CYCLES
         for port in self.input_ports:
             soc.set_input(port, 0, endless)

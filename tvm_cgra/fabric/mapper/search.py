@@ -23,8 +23,9 @@ _NO_SCORE = 0x7FFF_FFFF
 _NEIGHBOURS = 8
 _DETOURS = [0] * 10 + [2] * 4 + [4, 6]
 """How many links longer than the shortest a route may be; one is drawn for each walk."""
-_COOLINGS = [(60, 100), (60, 100), (120, 100), (120, 100), (240, 100), (120, 30), (240, 0)]
-"""Moves for each pair of wires, and the cost of skew. The last ones settle for any routing."""
+_COOLINGS = [(60, 100), (60, 100), (120, 100), (120, 100), (240, 100), (120, 30)]
+"""Moves for each pair of wires, and the cost of skew."""
+_HOPELESS_CLASHES = 3
 _LEAST_COOLINGS = 2
 _MAX_MOVES = 500_000
 
@@ -72,14 +73,7 @@ def _search(netlist: Netlist, device: Device) -> Layout | str:
     for name, table in _device_tables(device).items():
         work[name][: len(table)] = table
     _describe_netlist(work, netlist, device)
-    work["tolerance"] = -256 * np.log((np.arange(anneal.QUANTILES) + 0.5) / anneal.QUANTILES)
-    work["detours"] = _DETOURS
-    work["best_score"] = _NO_SCORE
-    for number, (effort, skew_cost) in enumerate(_COOLINGS, 1):
-        work["seed"], work["skew_cost"] = number, skew_cost
-        work["moves"] = min(effort * len(netlist.wires) ** 2, _MAX_MOVES)
-        if anneal.compile_annealer()(workspace) < SKEWED and number >= _LEAST_COOLINGS:
-            break
+    _anneal(workspace, work)
     links, sites = grid.links(device), _sites(device)
     if work["best_score"] == _NO_SCORE:
         users = work["users"]
@@ -93,6 +87,21 @@ def _search(netlist: Netlist, device: Device) -> Layout | str:
         for wire, length in enumerate(work["length"][anneal.BEST, : len(netlist.wires)])
     ]
     return Layout(tuple(sites[n] for n in work["best_site"][: len(netlist.cells)]), tuple(routes))
+
+
+def _anneal(workspace: np.ndarray, work: Any) -> None:
+    """Cool repeatedly, until the paths are balanced or no routing is in sight."""
+    work["tolerance"] = -256 * np.log((np.arange(anneal.QUANTILES) + 0.5) / anneal.QUANTILES)
+    work["detours"] = _DETOURS
+    work["best_score"] = score = _NO_SCORE
+    for number, (effort, skew_cost) in enumerate(_COOLINGS, 1):
+        any_routing_will_do = number > 1 and score == _NO_SCORE
+        work["seed"], work["skew_cost"] = number, 0 if any_routing_will_do else skew_cost
+        work["moves"] = min(effort * int(work["wires"]) ** 2, _MAX_MOVES)
+        score = anneal.compile_annealer()(workspace)
+        hopeless = score == _NO_SCORE and work["clashes"] >= _HOPELESS_CLASHES
+        if number >= _LEAST_COOLINGS and (score < SKEWED or hopeless):
+            return
 
 
 def _describe_netlist(work: Any, netlist: Netlist, device: Device) -> None:

@@ -23,6 +23,7 @@ from tvm_cgra.fabric.simulator.state import (
 )
 from tvm_cgra.fabric.simulator.step import compile_step
 
+_MAX_MEMORY_BYTES = (1 << 31) - WORD_BYTES
 _LONGEST_STEP = 1 << 30
 _POLL_CYCLES = 4096
 
@@ -69,10 +70,9 @@ class Soc:
         ideal_memory: bool = False,
     ) -> None:
         size = max(memory_bytes or 0, device.memory.total_bytes)
-        if size > device.register_base:
+        if size > _MAX_MEMORY_BYTES:
             raise CgraError(
-                f"{size} bytes of simulated RAM would reach the registers of {device.name} "
-                f"at {device.register_base:#x}"
+                f"the simulator has at most {_MAX_MEMORY_BYTES} bytes of RAM, not {size}"
             )
         self.device = device
         self.memory = aligned_zeros(size + -size % WORD_BYTES)
