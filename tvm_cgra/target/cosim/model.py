@@ -73,7 +73,8 @@ class _Writes:
 
 class _Model:
     def __init__(self, body: tirx.Stmt, local: set[tirx.Var], owned: set[tirx.Var]) -> None:
-        self._local, self._owned = local, owned
+        self._on_stack = local & _variably_subscripted(body)
+        self._local, self._owned = local - self._on_stack, owned
         self._written = set(find_all(find_all(body, tirx.Evaluate), tirx.Var))
         """Values for the device's registers are computed where they are named: before a wait."""
         self._values = Values()
@@ -139,14 +140,10 @@ class _Model:
 
     def _assign(self, store: tirx.BufferStore) -> None:
         position, value = self._value(store.indices[0]), self._value(store.value)
-        cells = self._cells.setdefault(store.buffer, {})
-        if position.constant is None:
-            cells.clear()
-            self.regions.need(position)
-            self.regions.spend(1)
-        self.regions.need(value)
-        self.regions.spend(isinstance(store.value, tirx.Var | tirx.IntImm | ir.TensorLoad))
-        cells[position] = self._shortened(value)
+        if value.constant is None:
+            self.regions.need(value)
+            self.regions.spend(isinstance(store.value, tirx.Var))
+        self._cells.setdefault(store.buffer, {})[position] = self._shortened(value)
 
     def _store(self, store: tirx.BufferStore) -> None:
         element = tirx.BufferLoad(store.buffer, store.indices)
@@ -160,7 +157,7 @@ class _Model:
 
     def _access(self, element: ir.TensorLoad, address: Value) -> None:
         self.regions.need_address(address)
-        if not self._is_guarded:
+        if not self._is_guarded and element.source not in self._on_stack:
             self._emit(Touch(element))
         self.regions.spend(costs.words(type_of(element)))
 
@@ -193,7 +190,7 @@ class _Model:
         with regions.enter(counter) as region:
             body = self._turn(loop, region)
             self._end_test(region, counter, extent)
-        regions.spend(costs.LOOP_ALIGNMENT + costs.UNTAKEN_BRANCH - costs.TAKEN_BRANCH)
+        regions.spend(costs.UNTAKEN_BRANCH - costs.TAKEN_BRANCH)
         self._emit(Loop(loop, [*body, Work(region.cycles + region.upkeep)]))
 
     def _unrolled(self, loop: tirx.For, positions: list[Value]) -> None:
@@ -209,6 +206,7 @@ class _Model:
         stores = [s for s in find_all(loop, tirx.BufferStore) if s.buffer not in self._local]
         self._writes.append(_Writes(stores, register_accesses(loop) > 0))
         region.variables = self._forget(loop)
+        self.regions.spend_before_loop(region.variables + costs.LOOP_ALIGNMENT)
         body = self.block(loop.body)
         self._forget(loop)
         self._writes.pop()
@@ -338,10 +336,6 @@ class _Model:
     def _variable(self, load: ir.TensorLoad) -> Value:
         position, cells = self._value(load.indices[0]), self._cells.setdefault(load.source, {})
         if position not in cells:
-            # An array with a variable subscript lives on the stack.
-            if position.constant is None:
-                self.regions.need(position)
-                self.regions.spend(1)
             cells[position] = self._values.unknown(self.regions.depth)
         return cells[position]
 
@@ -363,3 +357,9 @@ class _Model:
 
 def register_accesses(node: ir.Node) -> int:
     return sum(extern_name(call) in REGISTER_CALLS for call in find_all(node, ir.Call))
+
+
+def _variably_subscripted(body: tirx.Stmt) -> set[tirx.Var]:
+    accesses = [(load.source, load) for load in find_all(body, ir.TensorLoad)]
+    accesses += [(store.buffer, store) for store in find_all(body, tirx.BufferStore)]
+    return {buffer for buffer, access in accesses if constant_of(access.indices[0]) is None}
