@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -13,6 +14,7 @@ from tvm_cgra.backends import Run
 from tvm_cgra.backends.base import Progress
 from tvm_cgra.errors import CgraError
 from tvm_cgra.host import Inputs, bind_arguments, lower_blocks
+from tvm_cgra.host.arguments import input_parameters
 from tvm_cgra.host.steering import Steering
 from tvm_cgra.ir.signature import name_of, parameters_of
 from tvm_cgra.ir.visit import written_buffers
@@ -33,6 +35,7 @@ class Kernel:
         """The program after each stage, from "imported" on."""
         self.build = lowering.build
         self._lowering = lowering
+        self._plain = lower_blocks(lowering.source)
         self._verifier = Verifier(lowering.source, lowering.build, progress)
         self._checks, run = self._verifier.verify(self.stages["scheduled"])
         self.report = self.report_for(self._verifier.samples[0], run)
@@ -42,25 +45,27 @@ class Kernel:
         """The function's name in C."""
         return function_name(name_of(self.stages["imported"]))
 
+    @cached_property
+    def written(self) -> tuple[str, ...]:
+        """The keys of the arguments that a call changes."""
+        buffers = written_buffers(self._plain.body)
+        return tuple(p.key for p in input_parameters(self._plain) if p.var in buffers)
+
     def run(self, inputs: Inputs) -> Run:
         """Run on `arg0`, `arg1`, ..., which stay as they are. A CGRA is simulated."""
         return self._verifier.run(inputs)
 
     def __call__(self, *arguments: Any) -> Any:
         """Call as the source is called: arrays change in place, and results are returned."""
-        source = self.stages["imported"]
-        parameters = [p for p in parameters_of(source) if p.static_data is None]
-        passed = [parameter for parameter in parameters if not parameter.is_result]
+        passed = input_parameters(self._plain)
         if len(arguments) != len(passed):
             raise CgraError(f"{self.name} takes {len(passed)} arguments, not {len(arguments)}")
         inputs = {parameter.key: value for parameter, value in zip(passed, arguments, strict=True)}
-        written = written_buffers(source.body)
-        changing = [parameter.key for parameter in passed if parameter.var in written]
-        _check_writable(inputs, changing)
+        _check_writable(inputs, self.written)
         outputs = self.run(inputs).outputs
-        for key in changing:
+        for key in self.written:
             inputs[key][...] = outputs[key]
-        results = tuple(outputs[p.key] for p in parameters if p.is_result)
+        results = tuple(outputs[p.key] for p in parameters_of(self._plain) if p.is_result)
         return results[0] if len(results) == 1 else results or None
 
     def report_for(self, inputs: Inputs, run: Run) -> Report:
@@ -68,7 +73,7 @@ class Kernel:
         lowering = self._lowering
         source, isolation, device = lowering.source, lowering.isolation, lowering.backend.device
         sizes = bind_arguments(source, inputs).sizes
-        steering = Steering(lower_blocks(source)).roles
+        steering = Steering(self._plain).roles
         return Report(
             function=name_of(source),
             target=lowering.backend.name,
@@ -102,7 +107,7 @@ class Kernel:
         write_folder(folder, self.files())
 
 
-def _check_writable(inputs: Inputs, changing: list[str]) -> None:
+def _check_writable(inputs: Inputs, changing: tuple[str, ...]) -> None:
     for key in changing:
         if not isinstance(inputs[key], np.ndarray) or not inputs[key].flags.writeable:
             raise CgraError(f"{key} is written, so it must be a writable numpy array")

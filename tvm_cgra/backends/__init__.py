@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import os
 from pathlib import Path
+from typing import TypeAlias
+
+import tvm
 
 from tvm_cgra.backends.base import Backend, Build, Run
 from tvm_cgra.backends.cgra import CgraBackend
@@ -11,14 +14,17 @@ from tvm_cgra.backends.native import DpasBackend, LlvmBackend
 from tvm_cgra.errors import CgraError
 from tvm_cgra.fabric.device import Device, load_device
 from tvm_cgra.target.legality import table_for, table_names
+from tvm_cgra.target.registration import device_of
 
 __all__ = ["Backend", "Build", "CgraBackend", "Run", "Target", "backend_for"]
 
-Target = str | os.PathLike[str] | Device
-"""A target's name, the path of a device file, or a device."""
+Target: TypeAlias = str | os.PathLike[str] | Device | tvm.target.Target
+"""A target's name, the path of a device file, a device, or TVM's target for one."""
 
 
 def backend_for(target: Target) -> Backend:
+    if isinstance(target, tvm.target.Target):
+        return LlvmBackend() if target.kind.name == "llvm" else CgraBackend(device_of(target))
     if isinstance(target, Device):
         return CgraBackend(target)
     if target == "llvm":

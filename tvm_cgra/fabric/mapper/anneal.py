@@ -47,7 +47,7 @@ WORKSPACE = np.dtype(
             (["shortest"], (MAX_SITES, MAX_SITES)),
             (["nearby"], (MAX_SITES, CHOICES)),
             # The netlist.
-            (["cells", "wires", "loops", "dense_loops"], ()),
+            (["cells", "wires", "loops", "dense_loops", "fixed_sites"], ()),
             (["source", "sink", "last_mark", "first_sibling", "end_sibling"], (MAX_WIRES,)),
             (["direction"], (MAX_WIRES, MAX_WIRES)),
             # The annealing schedule.
@@ -98,9 +98,8 @@ class _Annealer:
         """The first move routes every wire, and is always kept."""
         kernel, work = self.kernel, self.work
         here = kernel.let(work.site[self.random(work.cells)])
-        there = kernel.let(
-            choose(self.random(100) < _SWAPS_PERCENT, work.nearby[here, self.random(CHOICES)], here)
-        )
+        swaps = tirx.all(self.random(100) < _SWAPS_PERCENT, here >= work.fixed_sites)
+        there = kernel.let(choose(swaps, work.nearby[here, self.random(CHOICES)], here))
         moved = [kernel.let(work.occupant[site]) for site in (here, there)]
         extra = self.random(work.wires)
         self.lifted.value = 0

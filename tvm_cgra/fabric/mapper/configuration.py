@@ -69,12 +69,15 @@ class Configuration:
         return max(after[port] - before[port] for port in self.input_ports) / _MEASURED_CYCLES
 
 
-def map_graph(graph: Graph, device: Device) -> Configuration:
+def map_graph(
+    graph: Graph, device: Device, input_ports: tuple[int, ...] | None = None
+) -> Configuration:
     """Place and route for the highest rate, and then for short routes.
 
+    `input_ports` fixes the port of each input.
     Graphs that differ only in their constants and operations share one search.
     """
-    netlist = netlist_of(graph)
+    netlist = netlist_of(graph, input_ports)
     if Kind.OUTPUT not in netlist.cells:
         raise MappingError("the graph has no output")
     layout = place_and_route(netlist, device)

@@ -45,6 +45,8 @@ class Netlist:
     cells: tuple[Kind, ...]
     wires: tuple[Wire, ...]
     """Sorted by source."""
+    input_ports: tuple[int, ...] | None = None
+    """The port of each input, or None to let the search choose."""
 
     def loops(self) -> list[Loop]:
         """A basis of the undirected cycles, closed by dense wires wherever possible."""
@@ -78,7 +80,7 @@ def live_nodes(graph: Graph) -> list[int]:
     return sorted(live)
 
 
-def netlist_of(graph: Graph) -> Netlist:
+def netlist_of(graph: Graph, input_ports: tuple[int, ...] | None = None) -> Netlist:
     cell_of = {node: cell for cell, node in enumerate(live_nodes(graph))}
     cells, wires = [], []
     dense: list[bool] = []
@@ -96,4 +98,4 @@ def netlist_of(graph: Graph) -> Netlist:
             # buffer, and an initial token puts every result one token ahead.
             delay = 1 if pin == CONTROL or node.operation == "previous" else 2
             wires.append(Wire(source, cell, pin, delay, dense[source]))
-    return Netlist(tuple(cells), tuple(sorted(wires, key=lambda wire: wire.source)))
+    return Netlist(tuple(cells), tuple(sorted(wires, key=lambda wire: wire.source)), input_ports)

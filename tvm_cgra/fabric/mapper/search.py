@@ -125,6 +125,9 @@ def _describe_netlist(work: Any, netlist: Netlist, device: Device) -> None:
 
     sites = _sites(device)
     free = {kind: iter(of_kind) for kind, of_kind in _sites_by_kind(device).items()}
+    if netlist.input_ports is not None:
+        free[Kind.INPUT] = (sites[port] for port in netlist.input_ports)
+        work["fixed_sites"] = device.input_ports
     work["occupant"] = -1
     for cell, kind in enumerate(netlist.cells):
         site = sites.index(next(free[kind]))

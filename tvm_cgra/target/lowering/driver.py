@@ -7,13 +7,14 @@ there: it computes values before it waits, and writes once what a loop of launch
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
-from tvm_cgra.fabric import Configuration, Device, Graph, map_graph
+from tvm_cgra.fabric import Configuration, Device, Graph, MappingError, map_graph
 from tvm_cgra.fabric.device import WORD_BYTES
 from tvm_cgra.ir.build import (
     Bindings,
@@ -86,7 +87,7 @@ class _Driver:
         self, region: tirx.Stmt, flow: Dataflow, varies: Callable[[ir.Expr], bool]
     ) -> tirx.Stmt:
         """A region whose launches all use one configuration, which is loaded before it."""
-        configuration = map_graph(flow.graph, self._device)
+        configuration = _map(flow, self._device)
         bitstream = self._bitstream(flow.graph, configuration)
         settings = self._settings(flow, configuration)
         changing = [setting for setting in settings if any(map(varies, setting.depends_on))]
@@ -152,6 +153,22 @@ class _Driver:
             buffer = tirx.decl_buffer(words.shape, "uint32", key)
             self.bitstreams[graph] = Parameter(buffer, key, words.tobytes())
         return self.bitstreams[graph].var
+
+
+def _map(flow: Dataflow, device: Device) -> Configuration:
+    """Where some streams have banks of their own, give the others the first ports.
+
+    A bank prefers the master whose number is nearest its last one's, so streams on neighbouring
+    ports keep winning against the host, whose accesses then cost the fabric nothing.
+    """
+    is_apart = [stream.first.source.scope().startswith("global.bank") for stream in flow.inputs]
+    if any(is_apart) and is_apart.count(False) > 1:
+        order = sorted(range(len(is_apart)), key=is_apart.__getitem__)
+        with suppress(MappingError):
+            fixed = map_graph(flow.graph, device, tuple(map(order.index, range(len(order)))))
+            if fixed.throughput == 1:
+                return fixed
+    return map_graph(flow.graph, device)
 
 
 def _variation_in(region: tirx.Stmt) -> Callable[[ir.Expr], bool]:
