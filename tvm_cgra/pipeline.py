@@ -18,6 +18,7 @@ from tvm_cgra.schedules import apply_decisions
 Function = tirx.PrimFunc | IRModule
 """A PrimFunc, or a module that holds just one."""
 
+_CUSTOM = "custom"
 _LEFT_BY_THE_SCHEDULE = Placement("host", "the schedule leaves it there")
 
 
@@ -56,9 +57,33 @@ def lower(
         sch, name = s_tir.Schedule(isolation.func), schedule
         placements = backend.schedule(sch, isolation, name, require_offload)
     else:
-        sch, name, placements = schedule, "custom", {}
-    scheduled = apply_decisions(sole_function(sch.mod), backend.device)
-    placements |= survey.offloaded_blocks(scheduled)
+        sch, name, placements = schedule, _CUSTOM, {}
+    return lower_scheduled(
+        source,
+        isolation,
+        backend,
+        sole_function(sch.mod),
+        name=name,
+        placements=placements,
+        require_offload=require_offload,
+        progress=progress,
+    )
+
+
+def lower_scheduled(
+    source: tirx.PrimFunc,
+    isolation: Isolation,
+    backend: Backend,
+    func: tirx.PrimFunc,
+    *,
+    name: str,
+    placements: dict[str, Placement],
+    require_offload: bool,
+    progress: Progress,
+) -> Lowering:
+    """Lower `func`, as the schedule `name` left it. `placements` explain what is on the host."""
+    scheduled = apply_decisions(func, backend.device)
+    placements = placements | survey.offloaded_blocks(scheduled)
     products = tuple(
         survey.report_product(product, placements.get(product.block, _LEFT_BY_THE_SCHEDULE))
         for product in isolation.products
@@ -71,7 +96,7 @@ def lower(
     if require_offload:
         _check_offloaded(products, isolation)
     progress("lowering")
-    is_changed = products or elementwise or not isinstance(schedule, str)
+    is_changed = products or elementwise or name == _CUSTOM
     build = backend.build(source, scheduled if is_changed else None)
     stages = {"imported": source, "isolated": isolation.func, "scheduled": scheduled}
     return Lowering(

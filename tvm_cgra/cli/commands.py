@@ -10,11 +10,11 @@ import typer
 
 from tvm_cgra.cli import options
 from tvm_cgra.cli.console import Console, console
+from tvm_cgra.cli.request import Request, import_function
+from tvm_cgra.cli.tuning_text import format_tuning, tuning_json
 from tvm_cgra.report_text import format_report
 
 if TYPE_CHECKING:
-    from tvm import tirx
-
     from tvm_cgra.report import Report
 
 _MOST_NESTS_ON_SCREEN = 6
@@ -38,20 +38,13 @@ def build(
     target: options.Target = "cgra",
     schedule: options.ScheduleName = options.Schedule.AUTO,
     require_offload: options.RequireOffload = False,
+    database: options.Database = None,
     as_json: options.Json = False,
 ) -> None:
     """Compile and verify a function, and write it to DIR (default: build/<function>)."""
+    request = Request(target, schedule, require_offload, database)
     with console(as_json) as out:
-        func = _import(out, file, entry, bind)
-        from tvm_cgra.compiler import compile
-
-        kernel = compile(
-            func,
-            target=target,
-            schedule=schedule.value,
-            require_offload=require_offload,
-            progress=out.progress,
-        )
+        kernel = request.compile(import_function(out, file, entry, bind), out)
         output = output or Path("build", kernel.name)
         out.progress("writing")
         kernel.export(output)
@@ -69,28 +62,62 @@ def run(
     target: options.Target = "cgra",
     schedule: options.ScheduleName = options.Schedule.AUTO,
     require_offload: options.RequireOffload = False,
+    database: options.Database = None,
     as_json: options.Json = False,
 ) -> None:
     """Compile a function and run it on the simulator with your arrays."""
+    request = Request(target, schedule, require_offload, database)
     with console(as_json) as out:
-        func = _import(out, file, entry, bind)
+        func = import_function(out, file, entry, bind)
         from tvm_cgra import host
-        from tvm_cgra.compiler import compile
 
         arrays = host.read_npz(inputs)
         host.bind_arguments(func, arrays, allow_flat=False)
-        kernel = compile(
-            func,
-            target=target,
-            schedule=schedule.value,
-            require_offload=require_offload,
-            progress=out.progress,
-        )
+        kernel = request.compile(func, out)
         result = kernel.run(arrays)
         if output is not None:
             kernel.export(output)
         host.write_npz(outputs, result.outputs)
         _print_report(out, kernel.report_for(arrays, result), as_json, outputs)
+
+
+@app.command()
+def tune(
+    file: options.File,
+    database: Annotated[Path, typer.Option(metavar="DIR", help="Keeps the trials.")],
+    trials: Annotated[
+        int, typer.Option(metavar="N", min=1, help="In all, with those that DIR already holds.")
+    ] = 64,
+    seed: Annotated[int, typer.Option(metavar="S", help="The same seed repeats a run.")] = 0,
+    entry: options.Entry = None,
+    bind: options.Bind = None,
+    target: options.CgraTarget = "cgra",
+    require_offload: options.RequireOffload = False,
+    as_json: options.Json = False,
+) -> None:
+    """Search for a faster schedule on the simulator, for `build --database DIR`."""
+    with console(as_json) as out:
+        func = import_function(out, file, entry, bind)
+        from tvm_cgra import tuning
+
+        try:
+            result = tuning.tune(
+                func,
+                database,
+                trials=trials,
+                seed=seed,
+                target=target,
+                require_offload=require_offload,
+                progress=out.progress,
+                on_trial=out.log,
+            )
+        except KeyboardInterrupt:
+            out.log(f"interrupted; {database} keeps the finished trials, and this command resumes")
+            raise
+        if as_json:
+            out.print_json(tuning_json(result, database))
+        else:
+            out.print(format_tuning(result, trials, database, _MOST_NESTS_ON_SCREEN))
 
 
 @app.command()
@@ -102,23 +129,16 @@ def show(
     target: options.Target = "cgra",
     schedule: options.ScheduleName = options.Schedule.AUTO,
     require_offload: options.RequireOffload = False,
+    database: options.Database = None,
 ) -> None:
     """Print the program after a stage.
 
     The stages are imported, isolated and scheduled, and for a CGRA regions, panels, packed,
     ordered, running-sums, double-buffered, launches, driver and c.
     """
+    request = Request(target, schedule, require_offload, database)
     with console() as out:
-        func = _import(out, file, entry, bind)
-        from tvm_cgra.compiler import lower
-
-        texts = lower(
-            func,
-            target=target,
-            schedule=schedule.value,
-            require_offload=require_offload,
-            progress=out.progress,
-        ).listings()
+        texts = request.lower(import_function(out, file, entry, bind), out).listings()
         if stage == "all":
             out.print("\n\n".join(f"# ---- {name} ----\n{text()}" for name, text in texts.items()))
         elif stage in texts:
@@ -133,7 +153,7 @@ def show(
 def simulate(
     spec: Annotated[Path, typer.Argument(metavar="SPEC.toml", help="The bitstream and streams.")],
     output: options.Output = None,
-    target: Annotated[str, typer.Option(metavar="NAME", help="cgra, or a FILE.toml.")] = "cgra",
+    target: options.CgraTarget = "cgra",
     as_json: options.Json = False,
 ) -> None:
     """Run your own bitstream, draw it in DIR (default: build), and explain a hang."""
@@ -172,16 +192,6 @@ def main() -> None:
     # Paths and names need not be text in the terminal's encoding.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="tvm-cgra")
-
-
-def _import(out: Console, file: str, entry: str | None, bind: list[str] | None) -> tirx.PrimFunc:
-    bindings = options.parse_bindings(bind)
-    from tvm_cgra.import_mlir import import_text, read_source
-    from tvm_cgra.import_mlir.source import display_name
-
-    out.source = read_source(file)
-    out.progress("importing")
-    return import_text(out.source, filename=display_name(file), entry=entry, bind=bindings)
 
 
 def _print_report(out: Console, report: Report, as_json: bool, written: Path) -> None:

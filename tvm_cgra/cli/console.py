@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import sys
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -31,6 +32,12 @@ class Console:
             print(message, file=sys.stderr, flush=True)
             self._next_line = time.monotonic() + _SECONDS_BETWEEN_LINES
 
+    def log(self, message: object) -> None:
+        """A line on standard error that stays."""
+        self.progress("")
+        print(message, file=sys.stderr, flush=True)
+        self._next_line = time.monotonic() + _QUIET_SECONDS
+
     def print(self, text: str) -> None:
         self.progress("")
         print(text, flush=True)
@@ -44,7 +51,9 @@ def console(as_json: bool = False) -> Iterator[Console]:
     """A console, and exit status 1 with a message for whatever goes wrong while it is open."""
     out = Console()
     try:
-        yield out
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: out.log(f"warning: {message}")
+            yield out
         return
     except CgraError as error:
         error.source = error.source or out.source

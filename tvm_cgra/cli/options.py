@@ -33,10 +33,14 @@ Target = Annotated[
         metavar="NAME", help="cgra, llvm, dpas-simd8, dpas-simd16, or a device's FILE.toml."
     ),
 ]
+CgraTarget = Annotated[str, typer.Option(metavar="NAME", help="cgra, or a device's FILE.toml.")]
 ScheduleName = Annotated[Schedule, typer.Option("--schedule", help="How products are tiled.")]
 RequireOffload = Annotated[
     bool,
     typer.Option("--require-offload", help="Offload every product, however small, or fail."),
+]
+Database = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Use the best schedule that `tune` stored here.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
