@@ -112,6 +112,7 @@ def _check_writable(inputs: Inputs, changing: tuple[str, ...]) -> None:
         if not isinstance(inputs[key], np.ndarray) or not inputs[key].flags.writeable:
             raise CgraError(f"{key} is written, so it must be a writable numpy array")
     # Arguments are copied to the device one by one, which would hide that they share memory.
-    for one, other in combinations(inputs, 2):
+    arrays = [key for key, value in inputs.items() if isinstance(value, np.ndarray)]
+    for one, other in combinations(arrays, 2):
         if (one in changing or other in changing) and np.shares_memory(inputs[one], inputs[other]):
             raise CgraError(f"{one} and {other} share memory, and one is written; pass a copy")

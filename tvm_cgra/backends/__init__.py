@@ -27,6 +27,8 @@ def backend_for(target: Target) -> Backend:
         return LlvmBackend() if target.kind.name == "llvm" else CgraBackend(device_of(target))
     if isinstance(target, Device):
         return CgraBackend(target)
+    if not isinstance(target, str | os.PathLike):
+        raise CgraError(f"a target is a name, a path, a Device or a Target, not {target!r}")
     if target == "llvm":
         return LlvmBackend()
     if target in ("cgra", "strela") or Path(target).suffix == ".toml":
