@@ -87,7 +87,7 @@ class _Estimate:
     def _rounds(self, m: int, n: int, k: int) -> float:
         plan, product = self.plan, self.panels.product
         outputs, inputs = plan.rows * plan.columns, plan.rows + plan.columns
-        sums = 0 if plan.placement == "three_banks" else 2
+        sums = 0 if plan.has_sums_bank else 2
         accesses = sums + 1 + len(find_all(product.start, ir.TensorLoad))
         crowd = (inputs - plan.own_banks) * 4 / self.device.memory.interleaved_banks
         stall = _STALL_PER_ACCESS[min(math.ceil(crowd), 4)]
@@ -124,7 +124,8 @@ class _Estimate:
 
     def _host_cycles_per_result(self) -> float:
         plan, product = self.plan, self.panels.product
-        cycles = 2 + len(find_all(product.start, _OPERATIONS)) + (constant_of(product.start) != 0)
+        start = product.start
+        cycles = 2 + len(find_all(start, _OPERATIONS)) + (constant_of(start) != 0)
         if plan.epilogue == "host" and plan.order != "tiles":
             cycles += 2
         if not (plan.epilogue == "fabric" and plan.pack_b):

@@ -54,20 +54,32 @@ class Room:
     @property
     def bank_words(self) -> int:
         """The most words of each stream that has a contiguous bank to itself."""
-        memory = self.device.memory
-        bank = memory.contiguous_bank_bytes
+        bank = self.device.memory.contiguous_bank_bytes
         # The second stream starts a whole bank after the first, which starts on a boundary.
-        left = self.contiguous - (-memory.code_bytes % bank) - bank - _LEFT_TO_THE_FIRMWARE
+        left = self.contiguous - self._first_bank - bank - _LEFT_TO_THE_FIRMWARE
         return max(0, min(bank, left)) // WORD_BYTES
 
-    def holds(self, plan: Plan) -> bool:
-        own_banks = plan.own_banks
-        words = 2 * plan.rows * plan.columns * (plan.panel_rows + 1)
-        words += plan.pack_a * plan.rows * plan.a_words
-        words += plan.pack_b * (plan.columns - own_banks) * plan.b_words
-        if plan.placement != "interleaved" and self.bank_words < (plan.b_words if own_banks else 1):
+    def holds(self, plan: Plan, other_words: int = 0) -> bool:
+        """Whether a plan's workspace fits, beside so many more words of interleaved RAM."""
+        sums = sums_words(plan)
+        if plan.own_banks and plan.b_words > self.bank_words:
             return False
+        if plan.has_sums_bank and sums * WORD_BYTES > min(self.contiguous, self._first_bank):
+            return False
+        words = other_words + (0 if plan.has_sums_bank else sums)
+        words += plan.pack_a * plan.rows * plan.a_words
+        words += plan.pack_b * (plan.columns - plan.own_banks) * plan.b_words
         return words * WORD_BYTES <= self.interleaved
+
+    @property
+    def _first_bank(self) -> int:
+        """The bytes from the end of the code to the next bank."""
+        memory = self.device.memory
+        return -memory.code_bytes % memory.contiguous_bank_bytes
+
+
+def sums_words(plan: Plan) -> int:
+    return 2 * plan.rows * plan.columns * (plan.panel_rows + 1)
 
 
 def _bytes(buffer: tirx.Var) -> int | None:

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product as combinations
 from typing import get_args
 
+from tvm import ir, tirx
+
+from tvm_cgra.errors import CgraError
 from tvm_cgra.fabric import Graph, MappingError, map_graph
 from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.fabric.graph import Stream
 from tvm_cgra.ir.build import index
-from tvm_cgra.ir.linear import divide_up
-from tvm_cgra.planning.costs import NOMINAL_SIZE, product_cycles
+from tvm_cgra.ir.linear import divide_up, stride_of
+from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, rewrite
+from tvm_cgra.planning.costs import NOMINAL_SIZE, elementwise_cycles, product_cycles
 from tvm_cgra.planning.packing_costs import packer_variants
-from tvm_cgra.planning.room import Room
+from tvm_cgra.planning.room import Room, sums_words
+from tvm_cgra.target.lowering.elementwise import Nest
 from tvm_cgra.target.lowering.panels import choose_panels, with_needed_packing
 from tvm_cgra.target.lowering.product import Axis, Product
-from tvm_cgra.target.plan import Epilogue, Order, Placement, Plan
+from tvm_cgra.target.lowering.scaling import split_scaling
+from tvm_cgra.target.plan import Epilogue, Order, Placement, Plan, Scaling
 from tvm_cgra.target.selection import pass_shapes
 
 _FULL_RATE = 0.97
 _MOST_PANEL_ROWS = 128
 _MOST_PACKED_WORDS = 8192
 _WORDS_FOR_UNKNOWN_SIZES = 3072
+_LONG_SUM = 64
+"""The depth past which the host scales results faster than the fabric yields them."""
 _SHORTEST_PANEL = 8
 """Rows of a packed panel, below which cutting the depth is worth a try."""
 
@@ -53,6 +62,7 @@ def ranked_plans(product: Product, room: Room) -> list[Candidate]:
     device = room.device
     is_static = all(axis.size for axis in (product.row, product.column, product.depth))
     nominal = _at_nominal_sizes(product)
+    scalings = dict(_scalings(product, nominal, device))
     found: dict[Plan, Candidate] = {}
     for outline in _outlines(product, device):
         for sized in _sizings(outline, nominal, room, is_static):
@@ -60,10 +70,31 @@ def ranked_plans(product: Product, room: Room) -> list[Candidate]:
             exact = panels.plan if is_static else sized
             if exact.order == "tiles":
                 exact = replace(exact, panel_rows=1)
-            for plan in _variants(exact, device):
-                if plan not in found and room.holds(plan):
-                    found[plan] = Candidate(plan, product_cycles(panels, plan, device))
+            for scaling, (rest, extra) in scalings.items():
+                if scaling != "host" and (exact.order == "tiles" or not exact.pack_b):
+                    continue
+                scaled = replace(panels, product=rest.transposed() if exact.transposed else rest)
+                beside = int(rest.row.extent * rest.column.extent) if scaling == "after" else 0
+                for plan in _variants(replace(exact, scaling=scaling), device):
+                    if plan not in found and room.holds(plan, beside):
+                        found[plan] = Candidate(plan, extra + product_cycles(scaled, plan, device))
     return sorted(found.values(), key=lambda candidate: candidate.cycles)
+
+
+def _scalings(
+    product: Product, nominal: Product, device: Device
+) -> Iterator[tuple[Scaling, tuple[Product, float]]]:
+    """Each place for the scaling, with the product that it leaves and its own cycles."""
+    yield "host", (nominal, 0)
+    if int(nominal.depth.extent) > _LONG_SUM or not find_all(product.start, ir.TensorLoad):
+        return
+    places: tuple[Scaling, ...] = ("before", "after")
+    for scaling in places[isinstance(product.start, ir.TensorLoad) :]:
+        with suppress(CgraError):
+            nest = Nest.read(split_scaling(product, scaling).nest)
+            map_graph(nest.dataflow(1).graph, device)
+            cycles = elementwise_cycles(nest, device)["fabric"]
+            yield scaling, (split_scaling(nominal, scaling).product, cycles)
 
 
 def _outlines(product: Product, device: Device) -> Iterator[Plan]:
@@ -93,8 +124,7 @@ def _sizings(outline: Plan, nominal: Product, room: Room, is_static: bool) -> It
         heights = {-(-port_rows // parts) for parts in (1, 2, 3, 4, 6, 8, 12)}
     most = _MOST_PACKED_WORDS if is_static else _WORDS_FOR_UNKNOWN_SIZES
     for height in sorted(heights, reverse=True):
-        sums = 2 * outline.rows * outline.columns * (height + 1)
-        free = room.interleaved // WORD_BYTES - sums
+        free = room.interleaved // WORD_BYTES - sums_words(replace(outline, panel_rows=height))
         ports_a, ports_b = outline.pack_a * outline.rows, outline.pack_b * outline.columns
         shares = {
             (free // max(ports_a + ports_b, 1),) * 2,
@@ -118,16 +148,26 @@ def _variants(plan: Plan, device: Device) -> Iterator[Plan]:
             plan.order == "tiles" or 4 * plan.rows * plan.columns > device.pes
         ):
             continue
-        if placement == "two_banks" and not plan.pack_b:
+        if placement in ("two_banks", "three_banks") and not plan.pack_b:
             continue
         yield from packer_variants(replace(plan, epilogue=epilogue, placement=placement))
 
 
 def _at_nominal_sizes(product: Product) -> Product:
-    """`product` with a number for every extent that is known only at run time."""
+    """`product` with a number for every extent and stride that is known only at run time."""
     axes = (product.row, product.column, product.depth)
+
+    def with_known_strides(load: ir.TensorLoad) -> ir.Expr:
+        strides = [constant_of(stride_of(load, axis.var)) for axis in axes]
+        if None not in strides:
+            return load
+        steps = zip(axes, strides, strict=True)
+        offset = sum(axis.var * (NOMINAL_SIZE if step is None else step) for axis, step in steps)
+        return tirx.BufferLoad(tirx.decl_buffer((1,), dtype_of(load)), [offset])
+
     row, column, depth = (Axis(axis.var, index(axis.size or NOMINAL_SIZE)) for axis in axes)
-    return replace(product, row=row, column=column, depth=depth)
+    a, b = (rewrite(factor, ir.TensorLoad, with_known_strides) for factor in (product.a, product.b))
+    return replace(product, row=row, column=column, depth=depth, a=a, b=b)
 
 
 def _rate(plan: Plan, device: Device) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tvm import ir, s_tir, tirx
-from tvm.s_tir.schedule import SBlockRV
+from tvm.s_tir.schedule import LoopRV, SBlockRV
 
 from tvm_cgra.analysis.contraction import read_contraction
 from tvm_cgra.errors import ScheduleError
@@ -55,11 +55,11 @@ def accumulate_from_beta(sch: s_tir.Schedule, block: Block) -> None:
         sch.annotate(block, OWN_ACCUMULATORS, 1)
 
 
-def scaling_of(sch: s_tir.Schedule, block: SBlockRV) -> s_tir.SBlock | None:
-    """The block that `accumulate_from_beta` chose as the start of a product's sums."""
-    name = sch.get(block).annotations.get(_STARTS_FROM)
+def as_fused(sch: s_tir.Schedule, block: SBlockRV, loop: LoopRV) -> tirx.For:
+    """One of a product's loops as `apply_decisions` will leave it, with its init in place."""
     scope = sch.get_sref(sch.get(outermost_loop(sch, block))).parent.stmt
-    return next((b for b in find_all(scope, s_tir.SBlock) if b.name_hint == name), None)
+    var = sch.get(loop).loop_var
+    return next(f for f in find_all(fuse_scaling(scope), tirx.For) if f.loop_var.same_as(var))
 
 
 def fuse_scaling(body: tirx.Stmt) -> tirx.Stmt:

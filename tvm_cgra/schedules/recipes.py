@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tvm import s_tir
 
 from tvm_cgra import planning
@@ -12,7 +10,7 @@ from tvm_cgra.analysis.contraction import read_contraction
 from tvm_cgra.errors import CgraError, ScheduleError
 from tvm_cgra.fabric.device import Device
 from tvm_cgra.planning import Room
-from tvm_cgra.schedules.beta import accumulate_from_beta, scaling_of
+from tvm_cgra.schedules.beta import accumulate_from_beta, as_fused
 from tvm_cgra.schedules.blocking import block_rows, block_tile
 from tvm_cgra.schedules.nests import outermost_loop
 from tvm_cgra.schedules.offload import (
@@ -81,12 +79,10 @@ def offload_product(
 
 def product_to_plan(sch: s_tir.Schedule, block: s_tir.schedule.SBlockRV) -> Product:
     """The product as lowering will see it once its scaling loop has become its start."""
-    product, _ = read_product(sch.get(product_loop(sch, block)))
+    product, _ = read_product(as_fused(sch, block, product_loop(sch, block)))
     if any(axis.size == 0 for axis in (product.row, product.column, product.depth)):
         raise ScheduleError("it is empty")
-    scaling = scaling_of(sch, block)
-    # The cost model counts the start's operations, whatever variables they are written in.
-    return product if scaling is None else replace(product, start=scaling.body.value)
+    return product
 
 
 def offload_elementwise(sch: s_tir.Schedule, block: s_tir.schedule.SBlockRV, room: Room) -> None:

@@ -20,7 +20,8 @@ _PREFIX = "cgra.plan."
 Order = Literal["tiles", "diagonals", "cyclic"]
 Packer = Literal["fabric", "dma", "host"]
 Epilogue = Literal["host", "fabric"]
-Placement = Literal["interleaved", "two_banks", "three_banks"]
+Scaling = Literal["host", "before", "after"]
+Placement = Literal["interleaved", "sums_bank", "two_banks", "three_banks"]
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Plan:
     """Copy an operand into the workspace even where it could be streamed in place."""
     packer: Packer = "fabric"
     epilogue: Epilogue = "host"
+    scaling: Scaling = "host"
+    """Who applies beta: the host as it collects, or the fabric before or after the product."""
     placement: Placement = "interleaved"
     panel_rows: int = 64
     """The most rows that one port streams in a launch."""
@@ -60,8 +63,12 @@ class Plan:
     @property
     def own_banks(self) -> int:
         """How many of B's ports read from a contiguous bank of their own."""
-        in_banks = self.pack_b and self.placement != "interleaved"
+        in_banks = self.pack_b and self.placement in ("two_banks", "three_banks")
         return min(self.columns, SPARE_BANKS) if in_banks else 0
+
+    @property
+    def has_sums_bank(self) -> bool:
+        return self.placement in ("sums_bank", "three_banks")
 
     def to_annotations(self) -> dict[str, int | str]:
         """The fields as a loop carries them, in a schedule and in its trace."""

@@ -15,6 +15,7 @@ from tvm_cgra.target.lowering.ordering import order_launches
 from tvm_cgra.target.lowering.packing import pack_operands
 from tvm_cgra.target.lowering.panels import cut_panels
 from tvm_cgra.target.lowering.running_sums import run_sums_on
+from tvm_cgra.target.lowering.scaling import separate_scaling
 
 __all__ = ["lowering_stages"]
 
@@ -22,6 +23,7 @@ __all__ = ["lowering_stages"]
 def lowering_stages(func: tirx.PrimFunc, device: Device) -> Iterator[tuple[str, tirx.PrimFunc]]:
     """Each stage's name and program. All but the last run on LLVM; the last needs the device."""
     yield "regions", (func := extract_regions(func, device))
+    yield "scaled", (func := separate_scaling(func))
     yield "panels", (func := cut_panels(func, device))
     yield "packed", (func := pack_operands(func))
     yield "ordered", (func := order_launches(func))

@@ -29,7 +29,7 @@ from tvm_cgra.ir.build import (
 )
 from tvm_cgra.ir.linear import simplify
 from tvm_cgra.ir.signature import Parameter, parameters_of, with_parameters
-from tvm_cgra.ir.visit import distinct, find_all, rewrite, rewrite_marks, uses, written_buffers
+from tvm_cgra.ir.visit import find_all, is_buffer, rewrite, rewrite_marks, uses, written_buffers
 from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks, registers
 from tvm_cgra.target.lowering.dataflow import Dataflow, read_dataflow
@@ -37,6 +37,7 @@ from tvm_cgra.target.lowering.streams import register_stride
 
 BITSTREAM_KEY = "bitstream"
 """The start of the keys of the parameters that hold bitstreams."""
+_NO_SIZE = -(1 << 31)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +110,7 @@ class _Driver:
         early = [a for a in find_all(region, tirx.AllocBuffer) if a.buffer in streamed]
         region = rewrite(region, tirx.AllocBuffer, lambda a: nothing() if a in early else a)
         region = rewrite_marks(region, marks.LAUNCH, lambda _: launch)
-        return marked(marks.SESSION, sequence([*early, setup, *memory, region]))
+        return marked(marks.SCOPE, sequence([*early, setup, *memory, region]))
 
     def _launch(
         self, settings: list[_Setting], varies: Callable[[ir.Expr], bool]
@@ -117,13 +118,14 @@ class _Driver:
         """One launch of a loop, and the variables in which the loop remembers the last sizes."""
         names = Bindings()
         addresses, sizes = _writes(settings, names)
-        causes = distinct(
-            cause for s in settings if s.is_size for cause in s.depends_on if varies(cause)
-        )
-        last = {scalar("last_size"): names.name("size", cause) for cause in causes}
-        memory = [stmt for v in last for stmt in (tirx.AllocBuffer(v), assign(v, 0))]
-        changed = tirx.any(False, *(tirx.NE(value_of(v), now) for v, now in last.items()))
         start = registers.start(self._registers)
+        causes = find_all([s.depends_on for s in settings if s.is_size], tirx.Var)
+        causes = [cause for cause in dict.fromkeys(causes) if varies(cause)]
+        if any(map(is_buffer, causes)):
+            return [], names.before(self.wait(), *sizes, *addresses, start)
+        last = {scalar(f"last_{cause.name}"): cause for cause in causes}
+        memory = [stmt for v in last for stmt in (tirx.AllocBuffer(v), assign(v, _NO_SIZE))]
+        changed = tirx.any(False, *(tirx.NE(value_of(v), now) for v, now in last.items()))
         remember = [assign(variable, now) for variable, now in last.items()]
         launch = [self.wait(), when(changed, sequence(sizes)), *addresses, start, *remember]
         return memory, names.before(*launch)

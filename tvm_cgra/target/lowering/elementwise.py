@@ -32,6 +32,7 @@ from tvm_cgra.target.plan import SPARE_BANKS
 
 # Fuller fabrics seldom route at a token a cycle, and take the mapper long to find that out.
 _MOST_PES_IN_USE = 0.75
+_LONG_ROW = 64
 
 
 def stream_elementwise(func: tirx.PrimFunc, device: Device) -> tirx.PrimFunc:
@@ -74,8 +75,15 @@ class Nest:
             body = substitute(body, {joined.var: index(0)})
             accesses = [*statements(body), *find_all(body, ir.TensorLoad)]
             words = Axis(words.var, simplify(words.extent * joined.extent))
-        rows = axes.pop() if axes else Axis(tirx.Var("row", "int32"), index(1))
-        return Nest(axes, rows, words, body)
+        if axes:
+            return Nest(axes[:-1], axes[-1], words, body)
+        # Two halves of one long row can stream side by side.
+        halves = 2 if words.size and words.size >= _LONG_ROW and words.size % 2 == 0 else 1
+        rows = Axis(tirx.Var("half", "int32"), index(halves))
+        words = Axis(words.var, divide(words.extent, halves))
+        if halves > 1:
+            body = substitute(body, {words.var: rows.var * words.extent + words.var})
+        return Nest([], rows, words, body)
 
     def dataflow(self, lanes: int) -> Dataflow:
         rows = [self.rows.var + lane for lane in range(lanes)]

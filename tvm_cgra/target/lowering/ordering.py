@@ -28,7 +28,7 @@ def order_launches(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def _order(panel: Quadrants, plan: Plan) -> tirx.Stmt:
-    scope = "global.bank2" if plan.placement == "three_banks" else "global.interleaved"
+    scope = "global.bank2" if plan.has_sums_bank else "global.interleaved"
     # An odd pitch spreads the ports' simultaneous writes over the banks.
     shape = (len(panel.terms), plan.panel_rows | 1)
     rounds = _Rounds(panel, tirx.decl_buffer(shape, "int32", "sums", scope=scope))
