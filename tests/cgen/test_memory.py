@@ -191,3 +191,11 @@ def test_a_size_read_from_memory_is_refused():
     body = sequence([tirx.Bind(count, a[0]), tirx.AllocBuffer(t), hand_to_fabric(t)])
     with pytest.raises(CgraError, match="size of the temporary t does not follow from"):
         cgen.prepare(tirx.PrimFunc([a], body), DEVICE)
+
+
+def test_a_bitstream_stays_in_interleaved_ram_even_if_that_does_not_fit():
+    func = tirx.PrimFunc([], block(buffer("all", MEMORY.interleaved_bytes, "global.interleaved")))
+    bitstream = Parameter(buffer("bitstream", 320), "bitstream", bytes(320))
+    layout = cgen.prepare(with_parameters(func, [bitstream]), DEVICE).memory_map()
+    assert min(layout.addresses.values()) == MEMORY.interleaved_base
+    assert not layout.fits

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support.native import compile_for_rv32, run_natively
+from support.native import compile_for_rv32, run_natively, run_tool
 
 import tvm_cgra
 from tvm_cgra import host
@@ -60,7 +60,8 @@ def test_agrees_with_the_source_when_called_twice(shape, schedule, tmp_path):
     program = cgen.prepare(for_device, DEVICE)
     main = cgen.self_check(program, inputs, host.Reference(func))
     write_folder(tmp_path, {**cgen.emit(program), "main.c": main})
-    compile_for_rv32(tmp_path)
+    kernel, _ = compile_for_rv32(tmp_path)
+    assert run_tool("riscv64-unknown-elf-nm", "--undefined-only", kernel) == ""
 
 
 def test_overlapping_arguments_give_what_the_loops_do():

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from tvm import tirx
 
-from tvm_cgra.fabric.device import WORD_BYTES, Memory
+from tvm_cgra.fabric.bitstream import WORDS_PER_PE
+from tvm_cgra.fabric.device import WORD_BYTES, Device, Memory
 from tvm_cgra.target.cgen.lifetimes import Lifetime
 
 # The C library and main.c have data of their own ahead of the contiguous pool. Banks are aimed at
@@ -159,7 +160,7 @@ class MemoryPlan:
 
 
 def plan_memory(
-    memory: Memory,
+    device: Device,
     allocations: Sequence[Allocation],
     in_workspace: Sequence[Temporary],
     static_bytes: Mapping[tirx.Var, int],
@@ -170,7 +171,7 @@ def plan_memory(
     The order of claims is: temporaries that ask for a region, static data, arguments, and the other
     temporaries. Arguments of unknown size (None) are left all the interleaved RAM that can be.
     """
-    alignment = alignment_of(memory)
+    memory, alignment = device.memory, alignment_of(device.memory)
     by_scope: dict[str, list[Allocation]] = {
         scope: [] for scope in (_FIRST_BANK, _SECOND_BANK, _THIRD_BANK, _INTERLEAVED, "global")
     }
@@ -182,9 +183,12 @@ def plan_memory(
     sizes = dict(sorted(static_bytes.items(), key=lambda item: item[1]))
     sizes |= {var: size or 0 for var, size in argument_bytes.items()}
     sizes = {var: round_up(size, alignment) for var, size in sizes.items()}
+    # A bitstream never spills: its loading goes wrong if the host uses the stack in the same bank.
+    bitstream_bytes = device.pes * WORDS_PER_PE * WORD_BYTES
+    pinned = {var for var, size in static_bytes.items() if size <= bitstream_bytes}
     spilled = _spilled(
-        sizes,
-        memory.interleaved_bytes - interleaved.size,
+        {var: size for var, size in sizes.items() if var not in pinned},
+        memory.interleaved_bytes - interleaved.size - sum(sizes[var] for var in pinned),
         contiguous_room(memory) - first.size - second.size - third.size,
     )
     spilled_bytes = sum(sizes[var] for var in spilled)

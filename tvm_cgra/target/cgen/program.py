@@ -127,7 +127,7 @@ def prepare(func: tirx.PrimFunc, device: Device) -> FlatProgram:
         if slot.is_array_argument
     }
     static_bytes = {slot.var: slot.size_bytes({}) for slot in statics}
-    plan = plan_memory(device.memory, bounded, in_workspace, static_bytes, arguments)
+    plan = plan_memory(device, bounded, in_workspace, static_bytes, arguments)
     return FlatProgram(func, device, flat.body, slots, plan, parts)
 
 

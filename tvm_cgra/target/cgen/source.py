@@ -35,7 +35,7 @@ _PRAGMAS = """\
 #pragma GCC diagnostic ignored "-Wbool-compare"
 /* Every float operation rounds. Loops stay loops, as a small C library copies byte by byte, and
    start on a word boundary, which saves a cycle at each turn. */
-#pragma GCC optimize("fp-contract=off", "no-tree-loop-distribute-patterns", "align-loops=4")
+#pragma GCC optimize("fp-contract=off", "no-tree-loop-distribute-patterns", "align-labels=4")
 #endif"""
 
 

@@ -91,7 +91,12 @@ class FunctionPrinter:
         name, kind = self.names.declare(buffer), c_type(dtype_of(buffer))
         count = constant_of(simplify(buffer.ty.shape[0]))
         self.expression.locals[buffer] = count
-        self.declaration(name, f"{kind} {name}{' = 0' if count == 1 else f'[{count}] = {{0}}'};")
+        if count == 1:
+            self.declaration(name, f"{kind} {name} = 0;")
+            return
+        # An initialiser would become a call of memset, whereas needless stores are dropped.
+        self.declaration(name, f"{kind} {name}[{count}];")
+        self.line("".join(f"{name}[{position}] = " for position in range(count or 0)) + "0;")
 
     def _loop(self, loop: tirx.For) -> None:
         expression, kind = self.expression, c_type(dtype_of(loop.loop_var))
