@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import os
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
+from tvm_cgra.admission import check_admissible
 from tvm_cgra.backends import Run
 from tvm_cgra.backends.base import Progress
 from tvm_cgra.errors import CgraError
@@ -31,6 +33,7 @@ class Kernel:
     """What `tvm_cgra.compile` returns."""
 
     def __init__(self, lowering: Lowering, progress: Progress) -> None:
+        check_admissible(lowering.source)
         self.stages = lowering.stages
         """The program after each stage, from "imported" on."""
         self.build = lowering.build
@@ -53,6 +56,8 @@ class Kernel:
 
     def run(self, inputs: Inputs) -> Run:
         """Run on `arg0`, `arg1`, ..., which stay as they are. A CGRA is simulated."""
+        if not isinstance(inputs, Mapping):
+            raise CgraError(f"run takes a dict of arg0, arg1, ..., not {type(inputs).__name__}")
         return self._verifier.run(inputs)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -78,7 +83,7 @@ class Kernel:
             function=name_of(source),
             target=lowering.backend.name,
             schedule=lowering.schedule,
-            checked_against_rtl=device and device.checked_against_rtl,
+            checked_against_rtl=device.checked_against_rtl if device else None,
             products=lowering.products,
             elementwise=lowering.elementwise,
             not_taken=tuple(NestReport(miss.location, miss.reason) for miss in isolation.misses),
@@ -87,7 +92,7 @@ class Kernel:
             cases=len(self._verifier.samples),
             cycles=run.cycles,
             macs=count_macs(isolation, sizes),
-            port_limit=device and max((m * n for m, n in pass_shapes(device)), default=0),
+            port_limit=max((m * n for m, n in pass_shapes(device)), default=0) if device else None,
             memory=self.build.memory(inputs),
             sizes={var.name: value for var, value in sizes.items() if var in steering},
         )

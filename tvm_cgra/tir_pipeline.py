@@ -9,7 +9,6 @@ from tvm import IRModule, s_tir, tirx
 from tvm.runtime import Module
 from tvm.target import Target
 
-
 from tvm_cgra.backends.cgra import CgraBuild
 from tvm_cgra.compiler import compile
 from tvm_cgra.errors import CgraError
@@ -30,7 +29,7 @@ def lower_module(mod: IRModule) -> IRModule:
 
 def generate_source(mod: IRModule, target: Target) -> Module:
     """The first function's C, which imports its header and then the other functions' files."""
-    files = []
+    files: list[tuple[str, str]] = []
     for func in sorted(mod.functions.values(), key=name_of):
         if _LOWERED not in func.attrs:
             raise CgraError(

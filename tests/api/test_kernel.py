@@ -100,6 +100,8 @@ def test_run_leaves_its_inputs_and_counts_cycles(square):
     np.testing.assert_array_equal(run.outputs["arg2"], a @ a)
     assert not c.any()
     assert run.cycles == square.report.cycles
+    with pytest.raises(CgraError, match="run takes a dict"):
+        square.run([a, a, c])
 
 
 @pytest.mark.parametrize(
