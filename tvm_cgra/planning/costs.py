@@ -10,7 +10,8 @@ from tvm import ir, tirx
 from tvm_cgra.fabric.device import Device
 from tvm_cgra.ir.linear import stride_of
 from tvm_cgra.ir.visit import constant_of, find_all, uses
-from tvm_cgra.planning.packing_costs import packing_cycles
+from tvm_cgra.planning.narrow import correction_cycles
+from tvm_cgra.planning.packing_costs import packed_words, packing_cycles
 from tvm_cgra.planning.prices import CONFIGURE, LAUNCH, WRITE
 from tvm_cgra.target.lowering.elementwise import Nest
 from tvm_cgra.target.lowering.panels import Panels
@@ -82,7 +83,7 @@ class _Estimate:
         m = math.ceil(int(panels.rows.size) / plan.rows)
         n = math.ceil(int(panels.columns.size) / plan.columns)
         a, b = packing_cycles(panels.product, plan, m, n, k, self.device)
-        return depths * columns * (b + rows * (a + self._rounds(m, n, k)))
+        return depths * columns * (b + rows * (a + self._rounds(m, n, packed_words(k, plan))))
 
     def _rounds(self, m: int, n: int, k: int) -> float:
         plan, product = self.plan, self.panels.product
@@ -133,4 +134,4 @@ class _Estimate:
         uneven = (
             int(self.panels.rows.total) % plan.rows or int(self.panels.columns.total) % plan.columns
         )
-        return cycles + (0.5 if uneven else 0)
+        return cycles + correction_cycles(product, plan) + (0.5 if uneven else 0)

@@ -18,6 +18,7 @@ from tvm_cgra.ir.build import index
 from tvm_cgra.ir.linear import divide_up, stride_of
 from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, rewrite
 from tvm_cgra.planning.costs import NOMINAL_SIZE, elementwise_cycles, product_cycles
+from tvm_cgra.planning.narrow import density_variants, term_node
 from tvm_cgra.planning.packing_costs import packer_variants
 from tvm_cgra.planning.room import Room, sums_words
 from tvm_cgra.target.lowering.elementwise import Nest
@@ -112,7 +113,8 @@ def _outlines(product: Product, device: Device) -> Iterator[Plan]:
             if order != "tiles" and (m <= rows or (order == "diagonals" and n <= columns)):
                 continue
             plans = [Plan(rows, columns, order, transposed, pack_b=copy) for copy in (False, True)]
-            yield from dict.fromkeys(with_needed_packing(oriented, plan, device) for plan in plans)
+            for plan in dict.fromkeys(with_needed_packing(oriented, p, device) for p in plans):
+                yield from density_variants(oriented, plan, device)
 
 
 def _sizings(outline: Plan, nominal: Product, room: Room, is_static: bool) -> Iterator[Plan]:
@@ -136,7 +138,7 @@ def _sizings(outline: Plan, nominal: Product, room: Room, is_static: bool) -> It
                 continue
             sized = replace(outline, panel_rows=height, a_words=a_words, b_words=b_words)
             yield sized
-            depth = min(a_words, b_words) // (2 * _SHORTEST_PANEL)
+            depth = outline.per_word * min(a_words, b_words) // (2 * _SHORTEST_PANEL)
             if outline.pack_b and 0 < 2 * depth < int(nominal.depth.extent):
                 yield replace(sized, depth=depth)
 
@@ -145,7 +147,7 @@ def _variants(plan: Plan, device: Device) -> Iterator[Plan]:
     """The choices that leave the cuts as they are."""
     for epilogue, placement in combinations(get_args(Epilogue), get_args(Placement)):
         if epilogue == "fabric" and (
-            plan.order == "tiles" or 4 * plan.rows * plan.columns > device.pes
+            plan.order == "tiles" or plan.per_word > 1 or 4 * plan.rows * plan.columns > device.pes
         ):
             continue
         if placement in ("two_banks", "three_banks") and not plan.pack_b:
@@ -179,7 +181,7 @@ def _rate(plan: Plan, device: Device) -> float:
         for port in (("a", row), ("b", column)):
             if port not in ports:
                 ports[port] = graph.input()
-        total = graph.accumulate(graph.binary("mul", ports["a", row], ports["b", column]), 64)
+        total = graph.accumulate(term_node(graph, ports["a", row], ports["b", column], plan), 64)
         if plan.epilogue == "fabric":
             total = graph.binary("sub", total, graph.previous(total))
         sums.append(total)

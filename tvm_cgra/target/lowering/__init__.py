@@ -25,7 +25,7 @@ def lowering_stages(func: tirx.PrimFunc, device: Device) -> Iterator[tuple[str, 
     yield "regions", (func := extract_regions(func, device))
     yield "scaled", (func := separate_scaling(func))
     yield "panels", (func := cut_panels(func, device))
-    yield "packed", (func := pack_operands(func))
+    yield "packed", (func := pack_operands(func, device))
     yield "ordered", (func := order_launches(func))
     yield "running-sums", (func := run_sums_on(func))
     yield "double-buffered", (func := double_buffer(func))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tvm import ir, tirx
 
-from tvm_cgra.ir.build import index, loop, marked, sequence, statements, when
+from tvm_cgra.ir.build import counted, index, loop, marked, sequence, statements, when
 from tvm_cgra.ir.visit import find_all, rewrite, rewrite_marks, substitute
 from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks
@@ -15,7 +15,21 @@ def double_buffer(func: tirx.PrimFunc) -> tirx.PrimFunc:
     return marks.rewrite_products(func, _double_buffer)
 
 
+def _panels_as_rounds(panels: tirx.For) -> tirx.Stmt:
+    """A loop over panels that each take one launch, as a loop of rounds."""
+    *before, last = statements(panels.body)
+    if not (isinstance(last, tirx.AttrStmt) and last.attr_key == marks.ROUNDS):
+        return panels
+    names = [stmt for stmt in before if isinstance(stmt, tirx.Bind)]
+    buffers = [stmt for stmt in before if isinstance(stmt, tirx.AllocBuffer)]
+    if isinstance(last.body, tirx.For) or len(names) + len(buffers) < len(before):
+        return panels
+    rounds = counted(panels.loop_var, panels.extent, sequence([*names, last.body]))
+    return sequence([*buffers, marked(marks.ROUNDS, rounds)])
+
+
 def _double_buffer(body: tirx.Stmt, _: Plan) -> tirx.Stmt:
+    body = rewrite(body, tirx.For, _panels_as_rounds)
     (rounds,) = find_marks(body, marks.ROUNDS)
     if not isinstance(rounds.body, tirx.For):
         return body

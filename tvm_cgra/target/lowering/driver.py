@@ -33,7 +33,6 @@ from tvm_cgra.ir.visit import find_all, is_buffer, rewrite, rewrite_marks, uses,
 from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks, registers
 from tvm_cgra.target.lowering.dataflow import Dataflow, read_dataflow
-from tvm_cgra.target.lowering.streams import register_stride
 
 BITSTREAM_KEY = "bitstream"
 """The start of the keys of the parameters that hold bitstreams."""
@@ -57,7 +56,9 @@ def drive_fabric(func: tirx.PrimFunc, device: Device) -> tirx.PrimFunc:
         return func
     body = rewrite_marks(body, marks.WAIT, lambda _: driver.wait())
     bitstreams = list(driver.bitstreams.values())
-    body = sequence([registers.claim(device.registers, bitstreams[0].var), body])
+    if not driver.first_load_claims:
+        claim = registers.claim(device.registers, bitstreams[0].var)
+        body = sequence([when(registers.is_busy(device.registers), claim), body])
     return with_parameters(func.with_body(body), [*parameters_of(func), *bitstreams])
 
 
@@ -66,6 +67,9 @@ class _Driver:
         self._device = device
         self._registers = device.registers
         self.bitstreams: dict[Graph, Parameter] = {}
+        self.first_load_claims = False
+        """Whether the first load always runs, once, and so can take the fabric over."""
+        self._branches = 0
 
     def wait(self) -> tirx.Stmt:
         return registers.wait_until_done(self._registers)
@@ -80,15 +84,22 @@ class _Driver:
                 varies = _variation_in(stmt)
                 if not any(map(varies, flow.parameters.values())):
                     return self._configured(stmt, flow, varies)
-            return mutator.default_mutate(stmt)
+            branches = not isinstance(stmt, tirx.AttrStmt)
+            self._branches += branches
+            stmt = mutator.default_mutate(stmt)
+            self._branches -= branches
+            return stmt
 
-        return tvm_ffi.structural_mutate(body, [((tirx.For, tirx.AttrStmt), visit)])
+        kinds = (tirx.For, tirx.While, tirx.IfThenElse, tirx.AttrStmt)
+        return tvm_ffi.structural_mutate(body, [(kinds, visit)])
 
     def _configured(
         self, region: tirx.Stmt, flow: Dataflow, varies: Callable[[ir.Expr], bool]
     ) -> tirx.Stmt:
         """A region whose launches all use one configuration, which is loaded before it."""
         configuration = _map(flow, self._device)
+        claims = not self.bitstreams and not self._branches
+        self.first_load_claims |= claims
         bitstream = self._bitstream(flow.graph, configuration)
         settings = self._settings(flow, configuration)
         changing = [setting for setting in settings if any(map(varies, setting.depends_on))]
@@ -100,9 +111,13 @@ class _Driver:
         ]
         names = Bindings()
         addresses, sizes = _writes(fixed, names)
-        load = registers.start_loading(self._registers, bitstream)
-        # A port whose size is 0 ignores its address, so addresses go in while the bitstream does.
-        setup = names.before(*patches, self.wait(), load, *addresses, self.wait(), *sizes)
+        if claims:
+            load = [registers.claim(self._registers, bitstream), *addresses]
+        else:
+            # A port whose size is 0 ignores its address, so addresses go in during the load.
+            start = registers.start_loading(self._registers, bitstream)
+            load = [self.wait(), start, *addresses, self.wait()]
+        setup = names.before(*patches, *load, *sizes)
         if not isinstance(region, tirx.For):
             return sequence([setup, registers.start(self._registers)])
         memory, launch = self._launch(changing, varies)
@@ -133,7 +148,7 @@ class _Driver:
     def _settings(self, flow: Dataflow, configuration: Configuration) -> list[_Setting]:
         layout, settings = self._registers, []
         for port, stream in zip(configuration.input_ports, flow.inputs, strict=True):
-            stride = register_stride(stream.stride, self._device) * WORD_BYTES
+            stride = stream.stride_register(self._device)
             size = (stride << layout.STRIDE_SHIFT) | simplify(stream.count * stride)
             address = registers.bus_address(stream.first)
             settings += [

@@ -12,7 +12,7 @@ from tvm import ir, tirx
 
 from tvm_cgra.ir.build import Bindings, counted, index, loop, marked, sequence, value_of
 from tvm_cgra.ir.linear import divide, divide_up, largest, simplify, smallest
-from tvm_cgra.ir.visit import rewrite, rewrite_marks, substitute
+from tvm_cgra.ir.visit import rewrite, rewrite_marks, substitute, written_buffers
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.lowering.quadrants import Quadrants
 from tvm_cgra.target.plan import Plan
@@ -120,10 +120,16 @@ class _Rounds:
             total: tirx.BufferLoad(self.sums, [index(port), position])
             for port, total in enumerate(self.panel.terms)
         }
-        finish = rewrite(
-            self.panel.finish, ir.TensorLoad, lambda load: stored.get(load.source, load)
-        )
-        return self._at(finish, row, column)
+        outputs, names = written_buffers(self.panel.finish), Bindings()
+
+        # Loading all before storing any keeps each use from waiting for its load. A C compiler
+        # cannot know that no element is read after it is stored.
+        def early(load: ir.TensorLoad) -> ir.Expr:
+            if load.source in stored:
+                return names.name("sum", stored[load.source])
+            return names.name("old", load) if load.source in outputs else load
+
+        return names.before(rewrite(self._at(self.panel.finish, row, column), ir.TensorLoad, early))
 
     def _at(self, stmt: tirx.Stmt, row: ir.Expr, column: ir.Expr) -> tirx.Stmt:
         return substitute(stmt, {self.panel.row.var: row, self.panel.column.var: column})

@@ -20,7 +20,7 @@ def bus_address(element: ir.TensorLoad) -> ir.Expr:
 
 
 def wait_until_done(registers: Registers, meanwhile: tirx.Stmt | None = None) -> tirx.Stmt:
-    return tirx.While(_is_busy(registers), nothing() if meanwhile is None else meanwhile)
+    return tirx.While(is_busy(registers), nothing() if meanwhile is None else meanwhile)
 
 
 def start(registers: Registers) -> tirx.Stmt:
@@ -39,10 +39,10 @@ def start_loading(registers: Registers, bitstream: tirx.Var) -> tirx.Stmt:
 
 
 def claim(registers: Registers, bitstream: tirx.Var) -> tirx.Stmt:
-    """Leave the fabric idle with its done bit set, which every later wait relies on.
+    """Load a bitstream whatever ran before, and leave the done bit set, which every wait needs.
 
-    The bit is clear after a reset, and while someone else's launch hangs. Only clearing everything
-    ends such a launch, and that also clears the caller's cycle counters, so it comes last.
+    A start is lost while someone else's launch hangs. Only clearing everything ends such a launch,
+    and that also clears the caller's cycle counters, so it is the last resort.
     """
     polls = scalar("polls")
     reset = sequence(
@@ -58,9 +58,9 @@ def claim(registers: Registers, bitstream: tirx.Var) -> tirx.Stmt:
         start_loading(registers, bitstream),
         wait_until_done(registers, sequence(count)),
     ]
-    return when(_is_busy(registers), sequence(attempt))
+    return sequence(attempt)
 
 
-def _is_busy(registers: Registers) -> ir.Expr:
+def is_busy(registers: Registers) -> ir.Expr:
     status = tirx.call_extern("int32", "cgra_read", index(registers.status))
     return tirx.EQ(status & registers.DONE, index(0))

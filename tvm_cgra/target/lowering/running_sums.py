@@ -6,10 +6,10 @@ integers the difference of consecutive running sums is exactly the dot product.
 
 from __future__ import annotations
 
-from tvm import ir, tirx
+from tvm import tirx
 
 from tvm_cgra.ir.build import assign, counted, marked, scalar, sequence, statements, value_of
-from tvm_cgra.ir.visit import distinct, find_all, rewrite, rewrite_marks
+from tvm_cgra.ir.visit import find_all, rewrite, rewrite_marks, uses
 from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.plan import Plan
@@ -40,30 +40,16 @@ def _without_resets(launch: tirx.AttrStmt) -> tirx.Stmt:
 
 
 def _differenced(collect: tirx.AttrStmt, sums: tirx.Var) -> tirx.Stmt:
-    loops = find_all(collect.body, tirx.For)
-    element = loops[-1].body if loops else collect.body
-    loads = distinct(load for load in find_all(element, ir.TensorLoad) if load.source.same_as(sums))
-    ports = {int(load.indices[0]): load for load in loads}
-    previous = {port: scalar(f"previous{port}") for port in ports}
-    current = {port: tirx.Var(f"current{port}", "int32") for port in ports}
+    previous: list[tirx.Var] = []
 
-    def difference(load: ir.TensorLoad) -> ir.Expr:
-        if not load.source.same_as(sums):
-            return load
-        port = int(load.indices[0])
-        return current[port] - value_of(previous[port])
+    def difference(name: tirx.Bind) -> tirx.Stmt:
+        if not uses(name.value, [sums]):
+            return name
+        total, last = tirx.Var("total", "int32"), scalar("previous")
+        previous.append(last)
+        dot = tirx.Bind(name.var, total - value_of(last))
+        return sequence([tirx.Bind(total, name.value), dot, assign(last, total)])
 
-    changed = sequence(
-        [
-            *(tirx.Bind(current[port], load) for port, load in ports.items()),
-            rewrite(element, ir.TensorLoad, difference),
-            *(assign(previous[port], current[port]) for port in ports),
-        ]
-    )
-    if loops:
-        inner = counted(loops[-1].loop_var, loops[-1].extent, changed)
-        changed = rewrite(
-            collect.body, tirx.For, lambda loop: inner if loop.same_as(loops[-1]) else loop
-        )
-    start = [*map(tirx.AllocBuffer, previous.values()), *(assign(v, 0) for v in previous.values())]
+    changed = rewrite(collect.body, tirx.Bind, difference)
+    start = [*map(tirx.AllocBuffer, previous), *(assign(last, 0) for last in previous)]
     return marked(marks.COLLECT, sequence([*start, changed]))

@@ -42,7 +42,7 @@ def separate_scaling(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def split_scaling(product: Product, when: Scaling) -> Split:
-    """`C = start` and then `C += scale * A * B`; or `T = A * B` and then `C = start + scale * T`."""
+    """Before: `C = start; C += scale * A * B`. After: `T = A * B; C = start + scale * T`."""
     row, column, output = product.row, product.column, product.output
 
     def each_element(value: tirx.Expr) -> tirx.Stmt:
