@@ -35,7 +35,7 @@ class Node:
     operation: str
     operands: tuple[Value, ...] = ()
     setting: Constant | None = None
-    """The period of `accumulate`, or the first token of `previous`."""
+    """The period of `accumulate`, the first token of `previous`, or the start of `counter`."""
 
 
 class Graph:
@@ -99,6 +99,11 @@ class Graph:
         """The stream one token late: `initial`, then its first token, and so on."""
         first = initial if isinstance(initial, Constant) else self.constant(initial)
         return self._add(Node("previous", (value,), first))
+
+    def counter(self, start: Constant, step: Constant) -> Stream:
+        """`start + step`, `start + 2 * step`, ... in each launch, as fast as they are taken."""
+        self.nodes += (Node("counter", (step, step), start),)
+        return Stream(len(self.nodes) - 1)
 
     def _add(self, node: Node) -> Stream:
         for operand in node.operands:

@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cache
 
 from tvm import ir
 
 from tvm_cgra.fabric.device import Device
-from tvm_cgra.ir.linear import stride_of
-from tvm_cgra.ir.visit import constant_of
+from tvm_cgra.ir.build import index
+from tvm_cgra.ir.linear import simplify, stride_of
+from tvm_cgra.ir.visit import constant_of, find_all
 from tvm_cgra.planning.prices import CONFIGURE, LAUNCH, WRITE
-from tvm_cgra.target.lowering.product import Product
-from tvm_cgra.target.lowering.streams import reach, word_load
+from tvm_cgra.target.lowering.fields import Fields, runs_of_row
+from tvm_cgra.target.lowering.packing.gathering import is_worth_gathering
+from tvm_cgra.target.lowering.product import Axis, Product
+from tvm_cgra.target.lowering.streams import BYTE_BITS, WORD_BITS, element_of, reach
 from tvm_cgra.target.plan import Plan
+
+_PIPELINE = 12
+"""What the depth of a graph that gathers narrow elements adds to a launch."""
+_HOST_ROW_SUM = 9
+_ROW_SUM_PES = 8
 
 
 def packer_variants(plan: Plan) -> Iterator[Plan]:
@@ -24,31 +33,110 @@ def packer_variants(plan: Plan) -> Iterator[Plan]:
         yield replace(plan, packer="host")
 
 
+def packed_words(elements: int, plan: Plan) -> int:
+    """The words that a port streams for a dot product."""
+    return sum(count for count, _, _ in _runs(elements, plan.per_word))
+
+
 def packing_cycles(
     product: Product, plan: Plan, m: int, n: int, k: int, device: Device
 ) -> tuple[float, float]:
     """The cycles to pack one panel of A and one of B, with `m` and `n` rows of `k` to a port."""
 
-    def copy(factor: ir.Expr, ports: int, rows: int, own_banks: int, shared: bool = False) -> float:
-        load = word_load(factor)
-        if load is None or plan.packer == "host":
-            return rows * (k * (ports * 2.3 + 1.5) + 8)
-        lanes = min(rows, max(1, device.output_ports // ports))
-        reads = ports if shared else ports * lanes
-        accesses = reads + (ports - own_banks) * lanes
-        rate = max(lanes if own_banks else 1, accesses / device.memory.interleaved_banks)
-        stride = constant_of(stride_of(load, product.depth.var)) or 1
-        gap = LAUNCH - 8 + WRITE * (reads + ports * lanes)
-        pieces = math.ceil(k * stride / reach(device))
-        return CONFIGURE + math.ceil(rows / lanes) * (pieces * gap + k * rate)
+    def copy(factor: ir.Expr, axis: Axis, ports: int, rows: int, own_banks: int) -> _Copy:
+        kind, load = element_of(factor), find_all(factor, ir.TensorLoad)[0]
+        pitch, stride = (constant_of(stride_of(load, a.var)) for a in (axis, product.depth))
+        layout = (kind.bits, kind.is_signed, 1 if pitch is None else pitch, stride or 1)
+        return _Copy(plan, device, ports, rows, k, own_banks, *layout)
 
-    a = copy(product.a, plan.rows, m, 0) if plan.pack_a else 0
-    if not plan.pack_b:
-        return a, 0
-    if plan.order == "cyclic" and n == 1:
-        return a, copy(product.b, plan.columns, m, plan.own_banks, shared=True)
-    b = copy(product.b, plan.columns, n, plan.own_banks)
-    if plan.order == "cyclic":
-        per_word = 2 if plan.own_banks else max(1, plan.columns / 2)
-        b += CONFIGURE + math.ceil((m - 1) / n) * (LAUNCH + 24) + (m - 1) * k * per_word
-    return a, b
+    fields = Fields.of(product.a, product.b, plan.per_word) if plan.per_word > 1 else None
+    a_cycles = b_cycles = 0.0
+    if plan.pack_a:
+        a = copy(product.a, product.row, plan.rows, m, 0)
+        a_cycles = a.filling() + (a.summing() if fields and fields.b.centre else 0)
+    if plan.pack_b:
+        b = copy(product.b, product.column, plan.columns, n, plan.own_banks)
+        if plan.order == "cyclic" and n == 1 and b.bits == WORD_BITS:
+            return a_cycles, replace(b, rows=m, pitch=0).filling()
+        b_cycles = b.filling() + (b.summing() if fields and fields.a.centre else 0)
+        b_cycles += b.repeating(m - 1) if plan.order == "cyclic" else 0
+    return a_cycles, b_cycles
+
+
+@cache
+def _runs(elements: int, per_word: int) -> list[tuple[int, int, int]]:
+    """The words, the fields of a word and the step of each run of a row."""
+    runs = runs_of_row(index(elements), per_word)
+    sizes = [(int(simplify(run.count)), len(run.starts), run.step) for run in runs]
+    return [size for size in sizes if size[0]]
+
+
+@dataclass(frozen=True)
+class _Copy:
+    """One operand of a panel. The pitch of its rows and their stride are in elements."""
+
+    plan: Plan
+    device: Device
+    ports: int
+    rows: int
+    depth: int
+    own_banks: int
+    bits: int
+    is_signed: bool
+    pitch: int
+    stride: int
+
+    def filling(self) -> float:
+        return sum(self._run(*run) for run in _runs(self.depth, self.plan.per_word))
+
+    def summing(self) -> float:
+        words = self.rows * packed_words(self.depth, self.plan)
+        if self.plan.packer == "host" or self.device.pes < _ROW_SUM_PES:
+            return self.ports * words * _HOST_ROW_SUM
+        return self.ports * (CONFIGURE + LAUNCH + _PIPELINE + words)
+
+    def repeating(self, rows: int) -> float:
+        words = rows * packed_words(self.depth, self.plan)
+        per_word = 2 if self.own_banks else max(1, self.ports / 2)
+        return CONFIGURE + math.ceil(rows / self.rows) * (LAUNCH + 24) + words * per_word
+
+    def _run(self, words: int, fields: int, step: int) -> float:
+        if self.plan.packer != "host" and self.bits == WORD_BITS:
+            return self._streaming_words()
+        is_whole_bytes = self.stride * step * self.bits % BYTE_BITS == 0
+        if self.plan.packer != "host" and is_whole_bytes and is_worth_gathering(words, fields):
+            return self._gathering(words, fields, step) or self._on_host(words, fields)
+        return self._on_host(words, fields)
+
+    def _on_host(self, words: int, fields: int) -> float:
+        word = 2.3 + 3 * (fields - 1) + (6 * fields if self.bits < BYTE_BITS else 0)
+        return self.rows * (words * (self.ports * word + (1.5 if fields == 1 else 5)) + 8)
+
+    def _streaming_words(self) -> float:
+        device, ports = self.device, self.ports
+        lanes = min(self.rows, max(1, device.output_ports // ports))
+        reads = ports * lanes if self.pitch else ports
+        accesses = reads + (ports - self.own_banks) * lanes
+        rate = max(lanes if self.own_banks else 1, accesses / device.memory.interleaved_banks)
+        gap = LAUNCH - 8 + WRITE * (reads + ports * lanes)
+        pieces = math.ceil(self.depth * abs(self.stride) / reach(device))
+        return CONFIGURE + math.ceil(self.rows / lanes) * (pieces * gap + self.depth * rate)
+
+    def _gathering(self, words: int, fields: int, step: int) -> float | None:
+        """None if the fabric is too small."""
+        device, stride_bits = self.device, self.stride * step * self.bits
+        counters = 0 if stride_bits % WORD_BITS == 0 else 1 + (fields == 2)
+        pes = 4 * fields - 2 + 2 * counters + 2 * self.is_signed
+        together = min(self.ports, device.pes // pes, device.input_ports // fields)
+        if not together:
+            return None
+        rows, banks = self.rows, device.memory.interleaved_banks
+        phases = min(rows, WORD_BITS // math.gcd(WORD_BITS, self.pitch * self.bits))
+        if self.pitch == self.stride * step * words:
+            rows, words, phases = 2, rows * words // 2, 1
+        # Streams that never leave their banks are apt to share one.
+        rate = fields * together if stride_bits % (WORD_BITS * banks) == 0 else 1.1
+        pieces = math.ceil(words * abs(stride_bits) / WORD_BITS / reach(device))
+        gap = LAUNCH + _PIPELINE + WRITE * together * (fields + 1)
+        each = phases * (CONFIGURE + LAUNCH) + rows * (pieces * gap + words * rate)
+        return math.ceil(self.ports / together) * each

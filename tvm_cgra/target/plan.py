@@ -39,6 +39,8 @@ class Plan:
     pack_b: bool = False
     """Copy an operand into the workspace even where it could be streamed in place."""
     packer: Packer = "fabric"
+    per_word: int = 1
+    """The narrow elements in each packed word, and so the MACs in each multiplication."""
     epilogue: Epilogue = "host"
     scaling: Scaling = "host"
     """Who applies beta: the host as it collects, or the fabric before or after the product."""

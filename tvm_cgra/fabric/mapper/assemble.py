@@ -92,6 +92,9 @@ def _program(pe: PeBits, node: Node) -> dict[Field, Constant]:
         case Node("accumulate", _, Constant() as period):
             pe[bits.FEEDBACK] = 1
             constants[bits.DELAY] = period
+        case Node("counter", _, Constant() as start):
+            pe[bits.FEEDBACK] = 1
+            constants[bits.INITIAL_VALUE] = start
         case Node("previous", _, Constant() as initial):
             pe[bits.INITIAL_TOKEN] = 1
             constants[bits.INITIAL_VALUE] = initial

@@ -7,7 +7,8 @@
             sum += expression ...
         output[t] = expression ...
 
-Every part but the loop over `t` and one output is optional.
+Every part but the loop over `t` and one output is optional. A stream of narrow elements fetches the
+word around each, and the fabric shifts the element down.
 """
 
 from __future__ import annotations
@@ -17,11 +18,29 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 
 from tvm_cgra.errors import ScheduleError
+from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.fabric.graph import Constant, Graph, Value
+from tvm_cgra.host.scalars import type_of
 from tvm_cgra.ir.build import index, statements
-from tvm_cgra.ir.linear import provably_equal, simplify, stride_of
+from tvm_cgra.ir.linear import (
+    divide,
+    divide_up,
+    largest,
+    provably_equal,
+    simplify,
+    smallest,
+    stride_of,
+)
 from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, same, substitute, uses
-from tvm_cgra.target.lowering.streams import WORD_TYPES
+from tvm_cgra.target.lowering import lanes
+from tvm_cgra.target.lowering.streams import (
+    BYTE_BITS,
+    NARROW_TYPES,
+    WORD_BITS,
+    WORD_TYPES,
+    reach,
+    register_stride,
+)
 
 _OPERATIONS = {
     tirx.Add: "add",
@@ -31,15 +50,27 @@ _OPERATIONS = {
     tirx.BitwiseOr: "or",
     tirx.BitwiseXor: "xor",
 }
-_WORD_BITS = 32
 
 
 @dataclass(frozen=True, eq=False)
 class Stream:
     first: ir.TensorLoad
     count: ir.Expr
-    stride: ir.Expr
-    """In words."""
+    step: ir.Expr
+    """In elements."""
+
+    @property
+    def stride(self) -> ir.Expr:
+        """In words, rounded up."""
+        return divide_up(self.step, WORD_BITS // type_of(self.first).bits)
+
+    def stride_register(self, device: Device) -> ir.Expr:
+        """In bytes. One that the register cannot hold belongs to a stream of a single word."""
+        bits = type_of(self.first).bits
+        if bits == WORD_BITS:
+            return register_stride(self.step, device) * WORD_BYTES
+        step = self.step * (bits // BYTE_BITS) if bits >= BYTE_BITS else divide(self.step, 2)
+        return smallest(largest(step, 1), reach(device) * WORD_BYTES)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +93,7 @@ class _Reader:
         self._flow = Dataflow(Graph(), [], [], {})
         self._graph = self._flow.graph
         self._known: list[tuple[ir.Expr, Value]] = []
+        self._shifts: dict[tuple[Constant, Constant], Value] = {}
         self._moving = [loop.loop_var for loop in find_all(steps, tirx.For)]
 
     def read(self) -> Dataflow:
@@ -111,6 +143,8 @@ class _Reader:
         if isinstance(expr, ir.TensorLoad):
             self._flow.inputs.append(self._stream(expr, inner))
             return graph.input()
+        if isinstance(expr, tirx.Cast) and dtype_of(expr.value) in NARROW_TYPES:
+            return self._widened(expr.value, inner)
         if isinstance(expr, tirx.Cast):
             return self._value(expr.value, inner)
         if operation := _OPERATIONS.get(type(expr)) or _shift(expr):
@@ -119,6 +153,38 @@ class _Reader:
             value = self._value(rectified, inner)
             return graph.binary("mul", value, graph.compare(">0", value))
         raise ScheduleError(f"the fabric has no operation for {expr}")
+
+    def _widened(self, narrow: ir.Expr, inner: list[tirx.For]) -> Value:
+        graph, kind = self._graph, type_of(narrow)
+        while isinstance(narrow, tirx.Cast) and _keeps_low_bits(narrow, kind.bits):
+            narrow = narrow.value
+        if isinstance(narrow, ir.TensorLoad) and dtype_of(narrow) in NARROW_TYPES:
+            word = self._shifted_down(narrow, inner)
+        elif isinstance(narrow, tirx.Cast) and dtype_of(narrow.value) in NARROW_TYPES:
+            word = self._widened(narrow.value, inner)
+        else:
+            word = self._value(narrow, inner)
+        value = graph.binary("and", word, graph.constant((1 << kind.bits) - 1))
+        if not kind.is_signed:
+            return value
+        sign = graph.constant(1 << kind.bits - 1)
+        return graph.binary("sub", graph.binary("xor", value, sign), sign)
+
+    def _shifted_down(self, load: ir.TensorLoad, inner: list[tirx.For]) -> Value:
+        """A word with a narrow element in its lowest bits."""
+        graph, stream, bits = self._graph, self._stream(load, inner), type_of(load).bits
+        is_single = constant_of(stream.count) == 1
+        if not is_single and bits < BYTE_BITS and lanes.period(stream.step, bits) > WORD_BYTES:
+            raise ScheduleError(f"a port cannot stream {load}: its stride is not whole bytes")
+        self._flow.inputs.append(stream)
+        first, step = lanes.first_bit(stream.first), lanes.bit_step(stream.step, bits)
+        if is_single or constant_of(step) == 0:
+            return graph.binary("srl", graph.input(), self._constant(first))
+        course = self._constant(first - step), self._constant(step)
+        if course not in self._shifts:
+            position = graph.counter(*course)
+            self._shifts[course] = graph.binary("and", position, graph.constant(WORD_BITS - 1))
+        return graph.binary("srl", graph.input(), self._shifts[course])
 
     def _constant(self, expr: ir.Expr) -> Constant:
         if (number := constant_of(expr)) is not None:
@@ -143,11 +209,16 @@ class _Reader:
         return Stream(first, count, index(1) if stride is None else stride)
 
 
+def _keeps_low_bits(cast: tirx.Cast, bits: int) -> bool:
+    source = cast.value
+    return dtype_of(source) in (*NARROW_TYPES, *WORD_TYPES) and type_of(source).bits >= bits
+
+
 def _shift(expr: ir.Expr) -> str | None:
     """The fabric's right shift brings in zeros, and it reads all the bits of an amount."""
     if not isinstance(expr, tirx.LShift | tirx.RShift):
         return None
-    if constant_of(expr.b) not in range(_WORD_BITS):
+    if constant_of(expr.b) not in range(WORD_BITS):
         return None
     if isinstance(expr, tirx.LShift):
         return "shl"

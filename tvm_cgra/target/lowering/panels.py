@@ -20,6 +20,7 @@ from tvm_cgra.ir.linear import (
 from tvm_cgra.ir.visit import constant_of, dtype_of, rewrite_marks, substitute, uses
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.lowering.cuts import Cut
+from tvm_cgra.target.lowering.fields import Fields, most_elements, most_words
 from tvm_cgra.target.lowering.product import Axis, Product
 from tvm_cgra.target.lowering.quadrants import Quadrants
 from tvm_cgra.target.lowering.streams import longest_stream, reach, word_load
@@ -50,23 +51,27 @@ def choose_panels(product: Product, plan: Plan, device: Device) -> Panels:
     if plan.transposed:
         product = product.transposed()
     plan = with_needed_packing(product, plan, device)
+    spare = _words_for_row_sum(product, plan)
+    plan = replace(plan, a_words=max(plan.a_words, 1 + spare), b_words=max(plan.b_words, 1 + spare))
     names = Bindings()
     depth = Cut.into("depth", product.depth.extent, _depth_limit(product, plan, device), names)
+    words = names.name("most_words", most_words(depth.size, plan.per_word))
+    row_space = words + spare
 
     row_limits: list[Index] = []
     if plan.order != "tiles":
         steps = [_step(product.a, product, plan.pack_a), _step(product.b, product, plan.pack_b)]
         widest = longest_stream(largest(*steps), device)
-        row_limits += [plan.panel_rows, divide(widest, depth.size)]
+        row_limits += [plan.panel_rows, divide(widest, words)]
     if plan.pack_a:
-        row_limits.append(divide(plan.a_words, depth.size))
+        row_limits.append(divide(plan.a_words, row_space))
     if plan.order == "cyclic":
-        row_limits.append(divide(plan.b_words, depth.size))
+        row_limits.append(divide(plan.b_words, row_space))
     rows = _cut("rows", product.row, row_limits, plan.rows, names)
     port_rows = divide_up(rows.size, plan.rows)
 
     repeated = port_rows - 1 if plan.order == "cyclic" else 0
-    column_limits = [divide(plan.b_words, depth.size) - repeated] if plan.pack_b else []
+    column_limits = [divide(plan.b_words, row_space) - repeated] if plan.pack_b else []
     columns = _cut("columns", product.column, column_limits, plan.columns, names)
     port_columns = divide_up(columns.size, plan.columns)
 
@@ -76,10 +81,14 @@ def choose_panels(product: Product, plan: Plan, device: Device) -> Panels:
     plan = replace(
         plan,
         panel_rows=1 if plan.order == "tiles" else bound(port_rows, plan.panel_rows),
-        a_words=bound(port_rows * depth.size, plan.a_words),
-        b_words=bound((port_columns + repeated) * depth.size, plan.b_words),
+        a_words=bound(port_rows * row_space, plan.a_words),
+        b_words=bound((port_columns + repeated) * row_space, plan.b_words),
     )
     return Panels(product, plan, names, depth, columns, rows)
+
+
+def _words_for_row_sum(product: Product, plan: Plan) -> int:
+    return plan.per_word > 1 and Fields.of(product.a, product.b, plan.per_word).needs_row_sums
 
 
 def _cut(name: str, axis: Axis, limits: list[Index], ports: int, names: Bindings) -> Cut:
@@ -96,12 +105,13 @@ def _step(factor: ir.Expr, product: Product, packed: bool) -> ir.Expr:
 
 
 def _depth_limit(product: Product, plan: Plan, device: Device) -> ir.Expr:
-    return smallest(
-        plan.depth,
-        reach(device),
-        plan.a_words if plan.pack_a else longest_stream(_step(product.a, product, False), device),
-        plan.b_words if plan.pack_b else longest_stream(_step(product.b, product, False), device),
-    )
+    spare = _words_for_row_sum(product, plan)
+    sides = (product.a, plan.pack_a, plan.a_words), (product.b, plan.pack_b, plan.b_words)
+    limits = [
+        words - spare if packed else longest_stream(_step(factor, product, False), device)
+        for factor, packed, words in sides
+    ]
+    return smallest(plan.depth, most_elements(smallest(reach(device), *limits), plan.per_word))
 
 
 def with_needed_packing(product: Product, plan: Plan, device: Device) -> Plan:
@@ -135,7 +145,8 @@ def _rows_abut(factor: ir.Expr, axis: Axis, product: Product) -> bool:
 
 def _loops(panels: Panels) -> tirx.Stmt:
     product, plan = panels.product, panels.plan
-    if plan.epilogue == "fabric" and plan.pack_b and constant_of(product.scale) != 1:
+    has_room_to_scale = plan.pack_b and plan.per_word == 1
+    if plan.epilogue == "fabric" and has_room_to_scale and constant_of(product.scale) != 1:
         # The copy of B is scaled once, where the host would scale every result.
         one = tirx.const(1, dtype_of(product.scale))
         product = replace(product, b=product.scale * product.b, scale=one)

@@ -5,11 +5,15 @@ from __future__ import annotations
 from tvm import ir, tirx
 
 from tvm_cgra.fabric.device import WORD_BYTES, Device
+from tvm_cgra.host.scalars import ScalarType, type_of
 from tvm_cgra.ir.build import Index
 from tvm_cgra.ir.linear import divide, largest, simplify, smallest
 from tvm_cgra.ir.visit import dtype_of
 
 WORD_TYPES = ("int32", "uint32")
+NARROW_TYPES = ("int4", "uint4", "int8", "uint8", "int16", "uint16")
+BYTE_BITS = 8
+WORD_BITS = WORD_BYTES * BYTE_BITS
 
 
 def word_load(value: ir.Expr) -> ir.TensorLoad | None:
@@ -17,6 +21,19 @@ def word_load(value: ir.Expr) -> ir.TensorLoad | None:
     while isinstance(value, tirx.Cast) and dtype_of(value) in WORD_TYPES:
         value = value.value
     return value if isinstance(value, ir.TensorLoad) and dtype_of(value) in WORD_TYPES else None
+
+
+def element_of(factor: ir.Expr) -> ScalarType:
+    """The type whose values a widened load takes: `uint8` for bytes that are zero-extended."""
+    while (
+        isinstance(factor, tirx.Cast) and type_of(factor).bits > type_of(_under_casts(factor)).bits
+    ):
+        factor = factor.value
+    return type_of(factor)
+
+
+def _under_casts(value: ir.Expr) -> ir.Expr:
+    return _under_casts(value.value) if isinstance(value, tirx.Cast) else value
 
 
 def reach(device: Device) -> int:

@@ -1,0 +1,101 @@
+"""Copy operands into the workspace as words, each port's rows end to end."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from tvm_cgra.fabric.device import Device
+from tvm_cgra.ir.build import Bindings, marked, sequence
+from tvm_cgra.ir.visit import constant_of, distinct, rewrite, rewrite_marks
+from tvm_cgra.ir.visit import marks as find_marks
+from tvm_cgra.target.lowering import marks
+from tvm_cgra.target.lowering.fields import Fields, words_of_row
+from tvm_cgra.target.lowering.packing.copies import Copies
+from tvm_cgra.target.lowering.packing.filling import fill, repeat_start
+from tvm_cgra.target.lowering.packing.row_sums import sum_rows
+from tvm_cgra.target.lowering.product import Axis
+from tvm_cgra.target.lowering.quadrants import Quadrants
+from tvm_cgra.target.lowering.streams import workspace
+from tvm_cgra.target.plan import Plan
+
+__all__ = ["pack_operands"]
+
+
+def pack_operands(func: tirx.PrimFunc, device: Device) -> tirx.PrimFunc:
+    def pack(body: tirx.Stmt, plan: Plan) -> tirx.Stmt:
+        return rewrite_marks(body, marks.COLUMN_PANEL, lambda mark: _pack(mark, plan, device))
+
+    return marks.rewrite_products(func, pack)
+
+
+def _pack(column_panel: tirx.AttrStmt, plan: Plan, device: Device) -> tirx.Stmt:
+    (mark,) = find_marks(column_panel, marks.QUADRANTS)
+    panel, names, port_rows = Quadrants.from_nest(mark), Bindings(), column_panel.value
+    a_values = distinct(term.a for term in panel.terms.values())
+    b_values = distinct(term.b for term in panel.terms.values())
+    fields = Fields.of(a_values[0], b_values[0], plan.per_word) if plan.per_word > 1 else None
+    words = names.name("words", words_of_row(panel.depth.extent, plan.per_word))
+
+    a_buffers = [workspace(f"packed_a{port}", plan.a_words) for port in range(len(a_values))]
+    b_buffers = [
+        workspace(f"packed_b{port}", plan.b_words, port if port < plan.own_banks else None)
+        for port in range(len(b_values))
+    ]
+    a = Copies(panel.row, panel.depth, words, a_values, a_buffers, fields.a if fields else None)
+    b = Copies(panel.column, panel.depth, words, b_values, b_buffers, fields.b if fields else None)
+    before_a = [*map(tirx.AllocBuffer, a_buffers), fill(a, plan, device)] if plan.pack_a else []
+    before_b = _fill_b(b, port_rows, plan, device) if plan.pack_b else []
+
+    if fields is None:
+        terms = {
+            total: tirx.Mul(
+                a.instead_of(term.a) if plan.pack_a else term.a,
+                b.instead_of(term.b) if plan.pack_b else term.b,
+            )
+            for total, term in panel.terms.items()
+        }
+        panel = replace(panel, terms=terms)
+    else:
+        panel = _over_fields(panel, a, b, fields)
+        if fields.b.centre:
+            before_a.append(sum_rows(a, fields, fields.b, plan, device))
+        if fields.a.centre:
+            before_b.append(sum_rows(b, fields, fields.a, plan, device))
+    packed = sequence([*before_a, panel.to_nest()])
+    body = rewrite_marks(column_panel.body, marks.QUADRANTS, lambda _: packed)
+    return marked(marks.COLUMN_PANEL, names.before(*before_b, body), port_rows)
+
+
+def _fill_b(b: Copies, port_rows: ir.Expr, plan: Plan, device: Device) -> list[tirx.Stmt]:
+    allocations = list(map(tirx.AllocBuffer, b.buffers))
+    if plan.order != "cyclic":
+        return [*allocations, fill(b, plan, device)]
+    if b.axis.size == 1 and b.copies_words:
+        return [*allocations, fill(b.with_only_row_repeated(port_rows), plan, device)]
+    return [*allocations, fill(b, plan, device), repeat_start(b, port_rows - 1)]
+
+
+def _over_fields(panel: Quadrants, a: Copies, b: Copies, fields: Fields) -> Quadrants:
+    """The panel as sums over words, which its finish puts right.
+
+    sum (a + ca)(b + cb) = sum a b + cb sum a + ca sum b + K ca cb
+    """
+    constant = panel.depth.extent * (fields.a.centre * fields.b.centre) - a.words * fields.excess
+
+    def corrected(total: ir.TensorLoad) -> ir.Expr:
+        if total.source not in panel.terms:
+            return total
+        term, value = panel.terms[total.source], total
+        for copies, factor, other in ((a, term.a, fields.b), (b, term.b, fields.a)):
+            if other.centre:
+                value = tirx.Add(value, copies.row_sum(copies.buffer_of(factor), copies.axis.var))
+        return value if constant_of(constant) == 0 else tirx.Add(value, constant)
+
+    terms = {
+        total: fields.term(a.instead_of(term.a), b.instead_of(term.b))
+        for total, term in panel.terms.items()
+    }
+    finish = rewrite(panel.finish, ir.TensorLoad, corrected)
+    return replace(panel, depth=Axis(panel.depth.var, a.words), terms=terms, finish=finish)
