@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from tvm import IRModule, s_tir, tirx
 
@@ -12,10 +13,11 @@ from tvm_cgra.analysis import Isolation, isolate_products
 from tvm_cgra.backends import Backend, Build, Target, backend_for
 from tvm_cgra.backends.base import Progress, quiet
 from tvm_cgra.errors import CgraError
+from tvm_cgra.ir.visit import find_all
 from tvm_cgra.report import NestReport, Placement, ProductReport
 from tvm_cgra.schedules import apply_decisions
 
-Function = tirx.PrimFunc | IRModule
+Function: TypeAlias = tirx.PrimFunc | IRModule
 """A PrimFunc, or a module that holds just one."""
 
 _CUSTOM = "custom"
@@ -55,6 +57,7 @@ def lower(
     progress("scheduling")
     if isinstance(schedule, str):
         sch, name = s_tir.Schedule(isolation.func), schedule
+        _pinned = pin(isolation.func)
         placements = backend.schedule(sch, isolation, name, require_offload)
     else:
         sch, name, placements = schedule, _CUSTOM, {}
@@ -102,6 +105,14 @@ def lower_scheduled(
     return Lowering(
         source, isolation, backend, name, products, elementwise, stages | build.stages, build
     )
+
+
+def pin(func: tirx.PrimFunc) -> object:
+    """While the result is held, schedules of `func` leave `func` as it is.
+
+    TVM changes a loop or block in place if it has one owner, even where that owner is shared.
+    """
+    return find_all(func.body, (tirx.For, s_tir.SBlock))
 
 
 def sole_function(func: Function) -> tirx.PrimFunc:

@@ -69,7 +69,8 @@ def apply_choices(isolation: Isolation, choices: Choices, device: Device) -> s_t
 
 def read_choices(isolation: Isolation, sch: s_tir.Schedule) -> Choices:
     """The inverse of `apply_choices`."""
-    choices: dict[str, Choice] = {n.block: HOST for n in (*isolation.products, *isolation.maps)}
+    choices: dict[str, Choice] = {product.block: HOST for product in isolation.products}
+    choices |= {nest.block: HOST for nest in isolation.maps}
     for loop in find_all(sch.mod["main"].body, tirx.For):
         marks = loop.annotations
         if TILE in marks or ELEMENTWISE in marks:

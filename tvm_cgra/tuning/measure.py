@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import shutil
 import tempfile
+import weakref
 from pathlib import Path
 
+import tvm_ffi
 from tvm.ir.utils import derived_object
 from tvm.s_tir.meta_schedule.builder import BuilderInput, BuilderResult, PyBuilder
 from tvm.s_tir.meta_schedule.runner import PyRunner, RunnerFuture, RunnerInput, RunnerResult
@@ -12,6 +15,9 @@ from tvm.s_tir.meta_schedule.runner import PyRunner, RunnerFuture, RunnerInput, 
 from tvm_cgra.errors import CgraError
 from tvm_cgra.pipeline import Lowering, sole_function
 from tvm_cgra.tuning.task import Task
+
+# Ctrl-C inside TVM would come out as a RuntimeError, and be stored as a candidate's failure.
+tvm_ffi.register_error("KeyboardInterrupt", KeyboardInterrupt)
 
 
 @derived_object
@@ -21,7 +27,8 @@ class SimulatorBuilder(PyBuilder):
     def __init__(self, task: Task) -> None:
         self.task = task
         self.artifacts: dict[str, Lowering] = {}
-        self._scratch = tempfile.TemporaryDirectory(prefix="tvm-cgra-")
+        self._scratch = tempfile.mkdtemp(prefix="tvm-cgra-")
+        weakref.finalize(self, shutil.rmtree, self._scratch, ignore_errors=True)
 
     def build(self, build_inputs: list[BuilderInput]) -> list[BuilderResult]:
         return [self._build(candidate) for candidate in build_inputs]
@@ -32,7 +39,7 @@ class SimulatorBuilder(PyBuilder):
         except Exception as error:
             return BuilderResult(None, describe_failure(error))
         # MetaSchedule's default callbacks delete an artifact's folder, so each has an empty one.
-        path = str(Path(tempfile.mkdtemp(dir=self._scratch.name), "program"))
+        path = str(Path(tempfile.mkdtemp(dir=self._scratch), "program"))
         self.artifacts[path] = lowering
         return BuilderResult(path, None)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -16,7 +15,7 @@ from tvm_cgra.errors import ScheduleError
 from tvm_cgra.tuning.choices import Choices, apply_choices
 from tvm_cgra.tuning.database import cycles_of, is_about
 from tvm_cgra.tuning.proposals import proposals
-from tvm_cgra.tuning.task import Task, trace_json
+from tvm_cgra.tuning.task import Task, trace_key
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ class History:
 
     def add(self, sch: s_tir.Schedule, cycles: int | None, is_fresh: bool) -> None:
         if self._task.admits(choices := self._task.choices(sch)):
-            self.outcomes[_key(sch)] = Outcome(sch.trace, choices, cycles, is_fresh)
+            self.outcomes[trace_key(sch.trace)] = Outcome(sch.trace, choices, cycles, is_fresh)
 
     def schedule(self, trace: s_tir.Trace) -> s_tir.Schedule:
         sch = s_tir.Schedule(self._task.mod)
@@ -97,7 +96,7 @@ class PlanSearch(PySearchStrategy):
 
     def _next(self) -> s_tir.Schedule | None:
         task, history = self._task, self.history
-        start, best = history.outcomes.get(_key(self._start)), history.best()
+        start, best = history.outcomes.get(trace_key(self._start.trace)), history.best()
         if start is None:
             return self._start
         # A stale figure would otherwise stay the best for ever.
@@ -110,7 +109,3 @@ class PlanSearch(PySearchStrategy):
             with suppress(ScheduleError):
                 return apply_choices(task.isolation, choices, task.device)
         return None
-
-
-def _key(sch: s_tir.Schedule) -> str:
-    return json.dumps(trace_json(sch.trace))

@@ -10,7 +10,7 @@ from tvm_cgra.errors import CgraError
 from tvm_cgra.ir.signature import name_of
 from tvm_cgra.tuning.journal import Folder, Trial, read_trials
 from tvm_cgra.tuning.measure import describe_failure
-from tvm_cgra.tuning.task import Measured, Task
+from tvm_cgra.tuning.task import Measured, Task, trace_key
 
 
 class UntunedWarning(UserWarning):
@@ -19,13 +19,13 @@ class UntunedWarning(UserWarning):
 
 def build_from(folder: Folder, task: Task) -> Measured:
     trials = task.own_trials(read_trials(folder))
-    untuned = task.untuned
     try:
         return _tuned(task, trials)
     except CgraError as error:
         message = f"{folder}: {error.message}; building {name_of(task.source)} untuned"
-        warnings.warn(UntunedWarning(message), stacklevel=3)
-        return untuned
+    untuned = task.untuned
+    warnings.warn(UntunedWarning(message), stacklevel=3)
+    return untuned
 
 
 def _tuned(task: Task, trials: list[Trial]) -> Measured:
@@ -34,7 +34,8 @@ def _tuned(task: Task, trials: list[Trial]) -> Measured:
         tuned = task.measure(task.lower(sch.mod["main"]))
     except Exception as error:
         raise CgraError(f"the best record no longer builds ({describe_failure(error)})") from None
-    if tuned.cycles > task.untuned.cycles:
+    is_todays_untuned = trace_key(sch.trace) == trace_key(task.untuned_schedule.trace)
+    if not is_todays_untuned and tuned.cycles > task.untuned.cycles:
         raise CgraError(
             f"the best record now takes {tuned.cycles:,} cycles, "
             f"and the untuned schedule {task.untuned.cycles:,}"

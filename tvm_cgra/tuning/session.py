@@ -85,13 +85,13 @@ def tune(
         task_scheduler="round-robin",
     )
     built, best = build_from(database, task), search.history.best()
-    is_tuned = best is not None and built is not task.untuned
+    untuned_choices = task.choices(task.untuned_schedule)
     outcomes = search.history.outcomes.values()
     return TuningResult(
         kernel=built.kernel,
         cycles=built.cycles,
         untuned_cycles=untuned,
-        choices=best.choices if is_tuned else task.choices(task.untuned_schedule),
+        choices=untuned_choices if best is None or built is task.untuned else best.choices,
         trials=len(outcomes),
         new_trials=len(records) - earlier,
         failed_trials=sum(outcome.cycles is None for outcome in outcomes),

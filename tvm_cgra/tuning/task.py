@@ -16,7 +16,7 @@ from tvm_cgra.backends.base import Progress, quiet
 from tvm_cgra.errors import CgraError
 from tvm_cgra.ir.signature import name_of
 from tvm_cgra.kernel import Kernel
-from tvm_cgra.pipeline import Function, Lowering, lower_scheduled, sole_function
+from tvm_cgra.pipeline import Function, Lowering, lower_scheduled, pin, sole_function
 from tvm_cgra.report import Placement
 from tvm_cgra.target.registration import tvm_target
 from tvm_cgra.tuning.choices import HOST, Choices, Option, list_options, read_choices
@@ -64,6 +64,7 @@ class Task:
         self._progress = progress
         progress("finding products")
         self.isolation = isolate_products(self.source)
+        self._pinned = pin(self.isolation.func)
         self.mod = s_tir.Schedule(self.isolation.func).mod
 
     @cached_property
@@ -102,7 +103,7 @@ class Task:
         return not self._require_offload or all(choices[p.block] != HOST for p in products)
 
     def trial(self, trace: s_tir.Trace, cycles: int | None) -> Trial:
-        return Trial(name_of(self.source), *self._key, cycles, trace_json(trace))
+        return Trial(name_of(self.source), *self._key, cycles, json.loads(trace_key(trace)))
 
     def own_trials(self, trials: Iterable[Trial]) -> list[Trial]:
         """Those of this function on this device; of each trace, the latest measurement."""
@@ -142,7 +143,7 @@ class Task:
         )
 
 
-def trace_json(trace: s_tir.Trace) -> list[Any]:
-    """A trace as plain data, without the look-ups that lead to nothing."""
+def trace_key(trace: s_tir.Trace) -> str:
+    """A trace as JSON text, without the look-ups that lead to nothing."""
     written = trace.simplified(remove_postproc=True).as_json()
-    return json.loads(json.dumps(written, default=lambda literal: literal.value))
+    return json.dumps(written, default=lambda literal: literal.value)
