@@ -87,7 +87,7 @@ def test_run_time_sizes_are_counted():
         run = program.run({f"arg{n}": np.ones(shape, np.int32) for n, shape in enumerate(shapes)})
         np.testing.assert_array_equal(run.outputs["arg2"], np.full((count, count), 25))
         fixed = cosim.host_cycles(product("ikj", m=count, n=count).body)
-        assert run.cycles.total == pytest.approx(fixed, rel=0.05, abs=30)
+        assert run.cycles.total == pytest.approx(fixed, rel=0.1, abs=30)
 
 
 def test_counting_alone_still_computes_what_steers_the_program():

@@ -17,12 +17,16 @@ SELECT = 3.0
 """RV32IMC has no conditional move, so a minimum or a select is a branch around a move."""
 LOOP_ALIGNMENT = 0.5
 """The padding before a loop's first instruction."""
+KEPT_COUNTER = 0.5
+"""A loop with a run-time extent ends on a pointer only where the compiler can bound it."""
 CALL = 8.0
 """Calling the kernel and returning."""
 
 USABLE_REGISTERS = 28
 SCRATCH_REGISTERS = 15
 """Those that a function may use without saving them."""
+REORDERED_STORES = 6
+"""About how far into a run of loads and stores the scheduler keeps the loads ahead."""
 IMMEDIATES = range(-2048, 2048)
 
 _WORD_BITS = 32

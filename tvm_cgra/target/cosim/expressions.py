@@ -40,6 +40,10 @@ def binary(values: Values, ranges: Ranges, expr: ir.Expr, left: Value, right: Va
             return values.multiply(left, values.constant(1 << right.offset), cycles)
         case tirx.BitwiseAnd() if right.constant == _SHIFT_MASK:
             return values.apply(name, 0, left, right)
+        case tirx.BitwiseAnd() if right.constant == 1:
+            odd = tuple((atom, 1) for atom, factor in left.terms if factor % 2)
+            parity = values.total(odd, left.offset % 2)
+            return values.apply(name, cycles, parity, right) if odd else parity
         case tirx.Min() | tirx.Max():
             return values.apply(name, costs.SELECT * costs.words(kind), right, left)
     if isinstance(expr, DIVISIONS):

@@ -29,7 +29,7 @@ from tvm_cgra.target.cosim.timeline import (
     expected_cycles,
     trips_of,
 )
-from tvm_cgra.target.cosim.values import Value, Values, is_immediate
+from tvm_cgra.target.cosim.values import Terms, Value, Values, is_immediate
 
 REGISTER_CALLS = ("cgra_read", "cgra_write")
 
@@ -83,10 +83,12 @@ class _Model:
         self._names: dict[tirx.Var, Value] = {}
         self._cells: dict[tirx.Var, dict[Value, Value]] = {}
         """The known elements of local variables, by subscript."""
-        self._memory: dict[tuple[object, int], Value] = {}
+        self._memory: dict[tuple[Terms, int], Value] = {}
         """The elements of RAM that are in registers, by address."""
         self._writes: list[_Writes] = []
         self._last_load: Value | None = None
+        self._stored: list[tuple[Terms, bool]] = []
+        """Where the stores that a load may still move above went, and whether to the stack."""
         self._events: list[Event] = []
         self._is_guarded = False
         """Inside an expression whose subscripts cannot be evaluated ahead of their statement."""
@@ -149,8 +151,8 @@ class _Model:
         element = tirx.BufferLoad(store.buffer, store.indices)
         value, address = self._value(store.value), self._address(element)
         self.regions.need(value)
-        self._use_load()
         self._access(element, address)
+        self._stored.append((address.terms, store.buffer in self._on_stack))
         near = [key for key in self._memory if key[0] == address.terms][-_REMEMBERED_ELEMENTS:]
         self._memory = {key: self._memory[key] for key in near}
         self._memory[address.terms, address.offset] = self._shortened(value)
@@ -163,7 +165,7 @@ class _Model:
 
     def _use_load(self) -> None:
         self.regions.use_load(self._last_load)
-        self._last_load = None
+        self._last_load, self._stored = None, []
 
     def _forget(self, stmt: tirx.Stmt) -> int:
         """Drop what `stmt` may change. Returns how many local variables that is."""
@@ -218,6 +220,7 @@ class _Model:
         if steps and counter not in region.ready:
             self.regions.need(self._values.multiply(extent, steps[0]))
             self.regions.spend_before_loop(1)
+            self.regions.spend(costs.KEPT_COUNTER if extent.constant is None else 0)
         else:
             self.regions.need(counter)
             self.regions.need(extent)
@@ -349,10 +352,19 @@ class _Model:
             self.regions.spend_before_loop(costs.words(type_of(load)))
             value = self._values.unknown(depth if self._writes[-1].stores else depth - 1)
         else:
+            self._follow_stores(address, load.source in self._on_stack)
             self._access(load, address)
             value = self._last_load = self._values.unknown(depth, is_load=True)
         self._memory[key] = value
         return value
+
+    def _follow_stores(self, address: Value, is_on_stack: bool) -> None:
+        """A load stays behind the stores that may alias it, and behind too many others."""
+        recent = self._stored[-costs.REORDERED_STORES :]
+        if any(terms != address.terms and stacked == is_on_stack for terms, stacked in recent):
+            self._use_load()
+        elif len(recent) == costs.REORDERED_STORES:
+            self.regions.spend(costs.LOAD_USE_STALL)
 
 
 def register_accesses(node: ir.Node) -> int:

@@ -31,7 +31,7 @@ class Region:
     variables: int = 0
     """The local variables that a loop carries from turn to turn."""
     inner_registers: int = _WORKING_REGISTERS
-    unhidden_loads: int = 0
+    stalls: int = 0
 
     @property
     def registers(self) -> int:
@@ -44,8 +44,8 @@ class Region:
         reloads = min(excess, len(self.outside))
         spills = reloads + 2 * (excess - reloads)
         # The scheduler expects a load to take three cycles, and moves two increments behind it.
-        stalls = max(0, self.unhidden_loads - math.ceil(len(self.steps) / 2))
-        return len(self.steps) + spills + stalls * costs.LOAD_USE_STALL + costs.TAKEN_BRANCH
+        filled = min(self.stalls, math.ceil(len(self.steps) / 2))
+        return len(self.steps) + spills - filled * costs.LOAD_USE_STALL + costs.TAKEN_BRANCH
 
 
 class Regions:
@@ -101,10 +101,8 @@ class Regions:
     def use_load(self, load: Value | None) -> None:
         """Close a run of instructions that the compiler may reorder, given its last load."""
         if load is not None and self._oldest_input >= load.number:
-            if self.current.counter is None:
-                self.spend(costs.LOAD_USE_STALL)
-            else:
-                self.current.unhidden_loads += 1
+            self.spend(costs.LOAD_USE_STALL)
+            self.current.stalls += 1
         self._oldest_input = math.inf
 
     def _innermost_loop(self, at: int) -> int | None:
