@@ -12,6 +12,7 @@ from tvm_cgra import survey
 from tvm_cgra.analysis import Isolation, isolate_products
 from tvm_cgra.backends import Backend, Build, Target, backend_for
 from tvm_cgra.backends.base import Progress, quiet
+from tvm_cgra.custom_schedule import check_belongs, isolated_names
 from tvm_cgra.errors import CgraError
 from tvm_cgra.ir.visit import find_all
 from tvm_cgra.report import NestReport, Placement, ProductReport
@@ -59,8 +60,11 @@ def lower(
         sch, name = s_tir.Schedule(isolation.func), schedule
         _pinned = pin(isolation.func)
         placements = backend.schedule(sch, isolation, name, require_offload)
-    else:
+    elif isinstance(schedule, s_tir.Schedule):
         sch, name, placements = schedule, _CUSTOM, {}
+        check_belongs(sole_function(sch.mod), source, isolation)
+    else:
+        raise CgraError(f"schedule must be a name or a Schedule, not {type(schedule).__name__}")
     return lower_scheduled(
         source,
         isolation,
@@ -86,7 +90,8 @@ def lower_scheduled(
 ) -> Lowering:
     """Lower `func`, as the schedule `name` left it. `placements` explain what is on the host."""
     scheduled = apply_decisions(func, backend.device)
-    placements = placements | survey.offloaded_blocks(scheduled)
+    own_names = isolated_names(source, isolation) if name == _CUSTOM else {}
+    placements = placements | survey.offloaded_blocks(scheduled, own_names)
     products = tuple(
         survey.report_product(product, placements.get(product.block, _LEFT_BY_THE_SCHEDULE))
         for product in isolation.products

@@ -13,7 +13,7 @@ from tvm import ir, s_tir, tirx
 from tvm_cgra.analysis import IsolatedProduct, Isolation
 from tvm_cgra.ir.build import Index, index
 from tvm_cgra.ir.linear import simplify
-from tvm_cgra.ir.visit import constant_of, find_all, substitute
+from tvm_cgra.ir.visit import constant_of, find_all, rewrite, substitute
 from tvm_cgra.report import Placement, ProductReport
 from tvm_cgra.target.plan import ELEMENTWISE, TILE, Plan
 
@@ -26,16 +26,22 @@ _ORDERS = {
 }
 
 
-def offloaded_blocks(scheduled: tirx.PrimFunc) -> dict[str, Placement]:
-    """The isolated blocks of which some part runs on the fabric."""
+def offloaded_blocks(
+    scheduled: tirx.PrimFunc, own_names: Mapping[str, str]
+) -> dict[str, Placement]:
+    """The isolated blocks of which some part runs on the fabric.
+
+    `own_names` says which of them the source's blocks are, for a schedule made on the source.
+    """
     loops: dict[str, list[tirx.For]] = defaultdict(list)
     names = [""]
 
     def visit(node: tirx.For | s_tir.SBlock) -> None:
         if isinstance(node, s_tir.SBlock):
-            names.append(_origin(node) or names[-1])
+            names.append(_origin(node, own_names) or names[-1])
         elif TILE in node.annotations or ELEMENTWISE in node.annotations:
-            loops[_origin(find_all(node, s_tir.SBlock)[0]) or names[-1]].append(node)
+            inner = find_all(node, s_tir.SBlock)[0]
+            loops[_origin(inner, own_names) or names[-1]].append(node)
 
     tvm_ffi.structural_walk(scheduled.body, ((tirx.For, s_tir.SBlock), visit), order="pre")
     return {name: _placement(found) for name, found in loops.items()}
@@ -80,16 +86,24 @@ def count_macs(isolation: Isolation, sizes: Mapping[tirx.Var, int]) -> int:
     return total
 
 
-def _origin(block: s_tir.SBlock) -> str | None:
+def _origin(block: s_tir.SBlock, own_names: Mapping[str, str]) -> str | None:
+    own = [name for name in own_names if f"{block.name_hint}_".startswith(f"{name}_")]
+    if own:
+        return own_names[max(own, key=len)]
     found = _ORIGIN.match(block.name_hint)
     return found[0] if found else None
 
 
 def _spelled(size: Index) -> str:
-    size = index(size)
+    size = rewrite(index(size), tirx.Cast, _uncast)
     if isinstance(size, tirx.IntImm | ir.Var):
         return str(size.value if isinstance(size, tirx.IntImm) else size.name)
     return f"({str(size).splitlines()[-1].replace('T.', '')})"
+
+
+def _uncast(cast: tirx.Cast) -> ir.Expr:
+    """The int64 sizes of TE and Relax go by their names."""
+    return tirx.Var(cast.value.name, cast.ty) if isinstance(cast.value, ir.Var) else cast
 
 
 def _placement(loops: list[tirx.For]) -> Placement:

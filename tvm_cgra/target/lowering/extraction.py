@@ -11,6 +11,7 @@ from tvm_cgra.fabric.device import Device
 from tvm_cgra.host.blocks import apply_passes
 from tvm_cgra.ir.build import Bindings, index, when
 from tvm_cgra.ir.linear import simplify, stride_of
+from tvm_cgra.ir.narrowing import narrow_nest
 from tvm_cgra.ir.tiles import Span, Tile, read_tile, reads_only_own_element
 from tvm_cgra.ir.visit import constant_of, dtype_of, rewrite, substitute, uses
 from tvm_cgra.target.lowering import marks
@@ -33,7 +34,7 @@ def extract_regions(func: tirx.PrimFunc, device: Device) -> tirx.PrimFunc:
 
 def read_product(root: tirx.For) -> tuple[Product, Tile]:
     """The product that the nest of `root` computes each time it runs."""
-    tile = read_tile(root)
+    tile = read_tile(narrow_nest(root))
     block = tile.realize.block
     parts = read_contraction(block)
     for batch in parts.batch:
@@ -89,7 +90,7 @@ def _product_region(root: tirx.For, device: Device) -> tirx.Stmt:
 
 def read_elementwise(root: tirx.For) -> tuple[tirx.Stmt, Tile]:
     """The nest of `root` as plain loops, if its iterations are independent."""
-    tile = read_tile(root)
+    tile = read_tile(narrow_nest(root))
     block = tile.realize.block
     store = block.body
     if any(axis.iter_type != tirx.IterVar.DataPar for axis in block.iter_vars):
