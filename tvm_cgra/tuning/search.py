@@ -55,12 +55,13 @@ class History:
 class PlanSearch(PySearchStrategy):
     """Measures the untuned schedule, then varies one nest at a time of the best so far.
 
-    The database's records count towards the trials. Candidates go out one at a time, whatever
+    It stops when the database holds `trials` records, by default MetaSchedule's limit, which also
+    counts records that are measured again. Candidates go out one at a time, whatever
     `num_trials_per_iter` is, so that each is stored before the next begins.
     """
 
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, task: Task, trials: int | None = None) -> None:
+        self._task, self._trials = task, trials
 
     def _initialize_with_tune_context(self, context: TuneContext) -> None:
         self._seed = int(context.rand_state)
@@ -73,7 +74,7 @@ class PlanSearch(PySearchStrategy):
         database: Database | None = None,
         cost_model: CostModel | None = None,
     ) -> None:
-        self._max_trials = int(max_trials)
+        self._max_trials = self._trials or int(max_trials)
         self._start = design_spaces[0]
         self.history = History(self._task, database)
 
@@ -92,7 +93,7 @@ class PlanSearch(PySearchStrategy):
         """Nothing is left to release."""
 
     def clone(self) -> PlanSearch:
-        return PlanSearch(self._task)
+        return PlanSearch(self._task, self._trials)
 
     def _next(self) -> s_tir.Schedule | None:
         task, history = self._task, self.history

@@ -62,7 +62,7 @@ def tune(
     task = Task(func, target=target, require_offload=require_offload, progress=progress)
     records = TuningDatabase(database, task)
     earlier, untuned = len(records), task.untuned.cycles
-    search, builder = PlanSearch(task), SimulatorBuilder(task)
+    search, builder = PlanSearch(task, trials), SimulatorBuilder(task)
 
     def report(result: RunnerResult) -> None:
         cycles, best = cycles_of(result), search.history.best()
@@ -76,7 +76,6 @@ def tune(
         task_weights=[1.0],
         work_dir=str(database),
         max_trials_global=_LARGEST_INT,
-        max_trials_per_task=min(trials, _LARGEST_INT),
         builder=builder,
         runner=SimulatorRunner(builder),
         database=records,
