@@ -29,14 +29,13 @@ from tvm_cgra.ir.build import (
 )
 from tvm_cgra.ir.linear import simplify
 from tvm_cgra.ir.signature import Parameter, parameters_of, with_parameters
-from tvm_cgra.ir.visit import find_all, is_buffer, rewrite, rewrite_marks, uses, written_buffers
+from tvm_cgra.ir.visit import distinct, find_all, rewrite, rewrite_marks, uses, written_buffers
 from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks, registers
 from tvm_cgra.target.lowering.dataflow import Dataflow, read_dataflow
 
 BITSTREAM_KEY = "bitstream"
 """The start of the keys of the parameters that hold bitstreams."""
-_NO_SIZE = -(1 << 31)
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,26 +119,21 @@ class _Driver:
         setup = names.before(*patches, *load, *sizes)
         if not isinstance(region, tirx.For):
             return sequence([setup, registers.start(self._registers)])
-        memory, launch = self._launch(changing, varies)
+        memory, launch = self._launch(changing)
         streamed = {stream.first.source for stream in (*flow.inputs, *flow.outputs)}
         early = [a for a in find_all(region, tirx.AllocBuffer) if a.buffer in streamed]
         region = rewrite(region, tirx.AllocBuffer, lambda a: nothing() if a in early else a)
         region = rewrite_marks(region, marks.LAUNCH, lambda _: launch)
         return marked(marks.SCOPE, sequence([*early, setup, *memory, region]))
 
-    def _launch(
-        self, settings: list[_Setting], varies: Callable[[ir.Expr], bool]
-    ) -> tuple[list[tirx.Stmt], tirx.Stmt]:
+    def _launch(self, settings: list[_Setting]) -> tuple[list[tirx.Stmt], tirx.Stmt]:
         """One launch of a loop, and the variables in which the loop remembers the last sizes."""
         names = Bindings()
         addresses, sizes = _writes(settings, names)
         start = registers.start(self._registers)
-        causes = find_all([s.depends_on for s in settings if s.is_size], tirx.Var)
-        causes = [cause for cause in dict.fromkeys(causes) if varies(cause)]
-        if any(map(is_buffer, causes)):
-            return [], names.before(self.wait(), *sizes, *addresses, start)
-        last = {scalar(f"last_{cause.name}"): cause for cause in causes}
-        memory = [stmt for v in last for stmt in (tirx.AllocBuffer(v), assign(v, _NO_SIZE))]
+        values = distinct(names.name("size", s.value) for s in settings if s.is_size)
+        last = {scalar("last_size"): value for value in values}
+        memory = [stmt for v in last for stmt in (tirx.AllocBuffer(v), assign(v, 0))]
         changed = tirx.any(False, *(tirx.NE(value_of(v), now) for v, now in last.items()))
         remember = [assign(variable, now) for variable, now in last.items()]
         launch = [self.wait(), when(changed, sequence(sizes)), *addresses, start, *remember]

@@ -7,12 +7,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 
 from tvm import ir, tirx
 
-from tvm_cgra.ir.build import Bindings, counted, index, loop, marked, sequence, value_of
+from tvm_cgra.ir.build import (
+    Bindings,
+    counted,
+    index,
+    loop,
+    marked,
+    nothing,
+    sequence,
+    statements,
+    value_of,
+)
 from tvm_cgra.ir.linear import divide, divide_up, largest, simplify, smallest
-from tvm_cgra.ir.visit import rewrite, rewrite_marks, substitute, written_buffers
+from tvm_cgra.ir.visit import rewrite, rewrite_marks, substitute
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.lowering.quadrants import Quadrants
 from tvm_cgra.target.plan import Plan
@@ -116,20 +127,17 @@ class _Rounds:
         return marked(marks.LAUNCH, sequence([*totals, counted(t, length, step)]))
 
     def _collect(self, position: ir.Expr, row: ir.Expr, column: ir.Expr) -> tirx.Stmt:
-        stored = {
-            total: tirx.BufferLoad(self.sums, [index(port), position])
-            for port, total in enumerate(self.panel.terms)
-        }
-        outputs, names = written_buffers(self.panel.finish), Bindings()
-
-        # Loading all before storing any keeps each use from waiting for its load. A C compiler
-        # cannot know that no element is read after it is stored.
-        def early(load: ir.TensorLoad) -> ir.Expr:
-            if load.source in stored:
-                return names.name("sum", stored[load.source])
-            return names.name("old", load) if load.source in outputs else load
-
-        return names.before(rewrite(self._at(self.panel.finish, row, column), ir.TensorLoad, early))
+        sums = {total: tirx.Var("sum", "int32") for total in self.panel.terms}
+        loads = [
+            tirx.Bind(name, tirx.BufferLoad(self.sums, [index(port), position]))
+            for port, name in enumerate(sums.values())
+        ]
+        finish = rewrite(self.panel.finish, ir.TensorLoad, lambda load: sums.get(load.source, load))
+        stores = statements(self._at(finish, row, column))
+        # Each sum is loaded before the last is stored, so that no use waits for its load. A C
+        # compiler cannot know that the two never meet. Loading further ahead runs out of registers.
+        pairs = zip([*loads[1:], nothing()], stores, strict=True)
+        return sequence([loads[0], *chain.from_iterable(pairs)])
 
     def _at(self, stmt: tirx.Stmt, row: ir.Expr, column: ir.Expr) -> tirx.Stmt:
         return substitute(stmt, {self.panel.row.var: row, self.panel.column.var: column})
