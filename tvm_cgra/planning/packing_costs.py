@@ -12,12 +12,13 @@ from tvm import ir
 from tvm_cgra.fabric.device import Device
 from tvm_cgra.ir.build import index
 from tvm_cgra.ir.linear import simplify, stride_of
-from tvm_cgra.ir.visit import constant_of, find_all
+from tvm_cgra.ir.visit import constant_of
 from tvm_cgra.planning.prices import CONFIGURE, LAUNCH, WRITE
-from tvm_cgra.target.lowering.fields import Fields, runs_of_row
-from tvm_cgra.target.lowering.packing.gathering import is_worth_gathering
+from tvm_cgra.target.lowering.fields import Fields
+from tvm_cgra.target.lowering.packing.filling import is_worth_a_launch
 from tvm_cgra.target.lowering.product import Axis, Product
-from tvm_cgra.target.lowering.streams import BYTE_BITS, WORD_BITS, element_of, reach
+from tvm_cgra.target.lowering.runs import parts_of_row, runs_of_row
+from tvm_cgra.target.lowering.streams import BYTE_BITS, WORD_BITS, element_of, load_of, reach
 from tvm_cgra.target.plan import Plan
 
 _PIPELINE = 12
@@ -35,7 +36,7 @@ def packer_variants(plan: Plan) -> Iterator[Plan]:
 
 def packed_words(elements: int, plan: Plan) -> int:
     """The words that a port streams for a dot product."""
-    return sum(count for count, _, _ in _runs(elements, plan.per_word))
+    return sum(count for _, count, _, _ in _runs(elements, plan.per_word, 1))
 
 
 def packing_cycles(
@@ -44,11 +45,12 @@ def packing_cycles(
     """The cycles to pack one panel of A and one of B, with `m` and `n` rows of `k` to a port."""
 
     def copy(factor: ir.Expr, axis: Axis, ports: int, rows: int, own_banks: int) -> _Copy:
-        kind, load = element_of(factor), find_all(factor, ir.TensorLoad)[0]
+        kind, load = element_of(factor), load_of(factor)
         pitch, stride = (constant_of(stride_of(load, a.var)) for a in (axis, product.depth))
         layout = (kind.bits, kind.is_signed, 1 if pitch is None else pitch, stride or 1)
-        return _Copy(plan, device, ports, rows, k, own_banks, *layout)
+        return _Copy(plan, device, ports, rows, k, parts, own_banks, *layout)
 
+    parts = parts_of_row([product.a, product.b], product.depth.var, plan)
     fields = Fields.of(product.a, product.b, plan.per_word) if plan.per_word > 1 else None
     a_cycles = b_cycles = 0.0
     if plan.pack_a:
@@ -64,11 +66,11 @@ def packing_cycles(
 
 
 @cache
-def _runs(elements: int, per_word: int) -> list[tuple[int, int, int]]:
-    """The words, the fields of a word and the step of each run of a row."""
-    runs = runs_of_row(index(elements), per_word)
-    sizes = [(int(simplify(run.count)), len(run.starts), run.step) for run in runs]
-    return [size for size in sizes if size[0]]
+def _runs(elements: int, per_word: int, parts: int) -> list[tuple[int, int, int, int]]:
+    """The parts, the words of a part, the fields of a word and the step of each run of a row."""
+    runs = runs_of_row(index(elements), per_word, parts)
+    sizes = [(run.parts, int(simplify(run.count)), len(run.starts), run.step) for run in runs]
+    return [size for size in sizes if size[1]]
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class _Copy:
     ports: int
     rows: int
     depth: int
+    parts: int
     own_banks: int
     bits: int
     is_signed: bool
@@ -87,7 +90,8 @@ class _Copy:
     stride: int
 
     def filling(self) -> float:
-        return sum(self._run(*run) for run in _runs(self.depth, self.plan.per_word))
+        runs = _runs(self.depth, self.plan.per_word, self.parts)
+        return sum(self._run(*run) for run in runs)
 
     def summing(self) -> float:
         words = self.rows * packed_words(self.depth, self.plan)
@@ -100,35 +104,36 @@ class _Copy:
         per_word = 2 if self.own_banks else max(1, self.ports / 2)
         return CONFIGURE + math.ceil(rows / self.rows) * (LAUNCH + 24) + words * per_word
 
-    def _run(self, words: int, fields: int, step: int) -> float:
-        if self.plan.packer != "host" and self.bits == WORD_BITS:
-            return self._streaming_words()
-        is_whole_bytes = self.stride * step * self.bits % BYTE_BITS == 0
-        if self.plan.packer != "host" and is_whole_bytes and is_worth_gathering(words, fields):
-            return self._gathering(words, fields, step) or self._on_host(words, fields)
-        return self._on_host(words, fields)
+    def _run(self, parts: int, words: int, fields: int, step: int) -> float:
+        is_worth = is_worth_a_launch(words, fields, self.bits, step == self.plan.per_word == 1)
+        on_host = parts * self._on_host(words, fields)
+        if self.plan.packer == "host" or not is_worth:
+            return on_host
+        if self.bits == WORD_BITS:
+            return parts * self._streaming_words(words, step)
+        return self._gathering(parts, words, fields, step) or on_host
 
     def _on_host(self, words: int, fields: int) -> float:
         word = 2.3 + 3 * (fields - 1) + (6 * fields if self.bits < BYTE_BITS else 0)
         return self.rows * (words * (self.ports * word + (1.5 if fields == 1 else 5)) + 8)
 
-    def _streaming_words(self) -> float:
+    def _streaming_words(self, words: int, step: int) -> float:
         device, ports = self.device, self.ports
         lanes = min(self.rows, max(1, device.output_ports // ports))
         reads = ports * lanes if self.pitch else ports
         accesses = reads + (ports - self.own_banks) * lanes
         rate = max(lanes if self.own_banks else 1, accesses / device.memory.interleaved_banks)
         gap = LAUNCH - 8 + WRITE * (reads + ports * lanes)
-        pieces = math.ceil(self.depth * abs(self.stride) / reach(device))
-        return CONFIGURE + math.ceil(self.rows / lanes) * (pieces * gap + self.depth * rate)
+        pieces = math.ceil(words * step * abs(self.stride) / reach(device))
+        return CONFIGURE + math.ceil(self.rows / lanes) * (pieces * gap + words * rate)
 
-    def _gathering(self, words: int, fields: int, step: int) -> float | None:
-        """None if the fabric is too small."""
+    def _gathering(self, parts: int, words: int, fields: int, step: int) -> float | None:
+        """None if the fabric is too small, or a port cannot step from element to element."""
         device, stride_bits = self.device, self.stride * step * self.bits
         counters = 0 if stride_bits % WORD_BITS == 0 else 1 + (fields == 2)
         pes = 4 * fields - 2 + 2 * counters + 2 * self.is_signed
         together = min(self.ports, device.pes // pes, device.input_ports // fields)
-        if not together:
+        if not together or stride_bits % BYTE_BITS:
             return None
         rows, banks = self.rows, device.memory.interleaved_banks
         phases = min(rows, WORD_BITS // math.gcd(WORD_BITS, self.pitch * self.bits))
@@ -138,5 +143,6 @@ class _Copy:
         rate = fields * together if stride_bits % (WORD_BITS * banks) == 0 else 1.1
         pieces = math.ceil(words * abs(stride_bits) / WORD_BITS / reach(device))
         gap = LAUNCH + _PIPELINE + WRITE * together * (fields + 1)
-        each = phases * (CONFIGURE + LAUNCH) + rows * (pieces * gap + words * rate)
+        loads = phases * (1 if self.stride * self.bits % WORD_BITS == 0 else parts)
+        each = loads * (CONFIGURE + LAUNCH) + parts * rows * (pieces * gap + words * rate)
         return math.ceil(self.ports / together) * each

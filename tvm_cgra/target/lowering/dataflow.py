@@ -174,7 +174,7 @@ class _Reader:
         """A word with a narrow element in its lowest bits."""
         graph, stream, bits = self._graph, self._stream(load, inner), type_of(load).bits
         is_single = constant_of(stream.count) == 1
-        if not is_single and bits < BYTE_BITS and lanes.period(stream.step, bits) > WORD_BYTES:
+        if not is_single and not lanes.is_whole_bytes(stream.step, bits):
             raise ScheduleError(f"a port cannot stream {load}: its stride is not whole bytes")
         self._flow.inputs.append(stream)
         first, step = lanes.first_bit(stream.first), lanes.bit_step(stream.step, bits)

@@ -18,27 +18,10 @@ from tvm import ir, tirx
 
 from tvm_cgra.errors import ScheduleError
 from tvm_cgra.host.scalars import ScalarType, apply, cast, literal
-from tvm_cgra.ir.build import Index, index
-from tvm_cgra.ir.linear import divide, divide_up, largest, simplify, smallest
 from tvm_cgra.target.lowering.streams import WORD_BITS, element_of
 
 MOST_PER_WORD = 3
 """Four products of 4-bit elements overflow a field of 8 bits."""
-
-_NIBBLES_PER_WORD = 8
-_GROUP = MOST_PER_WORD * _NIBBLES_PER_WORD
-_MOST_UNUSED_FIELDS = 13
-"""In a row of triples, where up to 23 elements after the last whole group go in pairs."""
-
-
-@dataclass(frozen=True, eq=False)
-class Run:
-    """Consecutive words of a packed row. Word `t` holds the elements `starts + t * step`."""
-
-    first_word: ir.Expr
-    count: ir.Expr
-    starts: Sequence[ir.Expr]
-    step: int
 
 
 @dataclass(frozen=True)
@@ -119,48 +102,6 @@ def fit_fields(a: ScalarType, b: ScalarType, per_word: int) -> Fields | None:
             sides = Side(a, shifts, centres[0]), Side(b, shifts[::-1], centres[1])
             return Fields(*sides, -least * (below + per_word * top), -least * per_word)
     return None
-
-
-def runs_of_row(elements: ir.Expr, per_word: int) -> list[Run]:
-    """Where a row's elements go. Any order will do, since both operands have the same.
-
-    Steps are even, so that 4-bit elements are streamed whole bytes apart. The fields of a triple
-    are whole words apart, so that one counter finds all three.
-    """
-    if per_word == 1:
-        return [Run(index(0), elements, [index(0)], 1)]
-    groups = divide(elements, _GROUP) if per_word == MOST_PER_WORD else index(0)
-    third, half = groups * _NIBBLES_PER_WORD, groups * (_NIBBLES_PER_WORD // 2)
-    triples = [
-        Run(half * odd, half, [third * field + odd for field in range(MOST_PER_WORD)], 2)
-        for odd in range(2)
-    ]
-    done = groups * _GROUP
-    pairs = divide(elements - done, 2)
-    return [
-        *triples,
-        Run(third, pairs, [done, done + 1], 2),
-        Run(third + pairs, elements - done - pairs * 2, [elements - 1], 1),
-    ]
-
-
-def words_of_row(elements: ir.Expr, per_word: int) -> ir.Expr:
-    last = runs_of_row(elements, per_word)[-1]
-    return simplify(last.first_word + last.count)
-
-
-def most_words(elements: ir.Expr, per_word: int) -> ir.Expr:
-    """The words that hold any row of up to `elements`: a shorter one may have more pairs."""
-    if per_word == MOST_PER_WORD:
-        return smallest(divide_up(elements, 2), divide(elements + _MOST_UNUSED_FIELDS, 3))
-    return elements if per_word == 1 else divide_up(elements, per_word)
-
-
-def most_elements(words: Index, per_word: int) -> ir.Expr:
-    """The inverse of `most_words`."""
-    if per_word == MOST_PER_WORD:
-        return largest(words * 2, words * 3 + 2 - _MOST_UNUSED_FIELDS)
-    return index(words * per_word)
 
 
 def _centres(element: ScalarType) -> list[int]:

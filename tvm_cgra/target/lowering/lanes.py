@@ -37,6 +37,10 @@ def period(elements: ir.Expr, bits: int) -> int:
     return steps
 
 
+def is_whole_bytes(elements: ir.Expr, bits: int) -> bool:
+    return constant_of(_residue(elements, max(1, BYTE_BITS // bits))) == 0
+
+
 def _residue(expr: ir.Expr, modulus: int) -> ir.Expr:
     """`expr` without the terms that are multiples of `modulus`."""
     if modulus == 1:

@@ -20,9 +20,10 @@ from tvm_cgra.ir.linear import (
 from tvm_cgra.ir.visit import constant_of, dtype_of, rewrite_marks, substitute, uses
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.lowering.cuts import Cut
-from tvm_cgra.target.lowering.fields import Fields, most_elements, most_words
+from tvm_cgra.target.lowering.fields import Fields
 from tvm_cgra.target.lowering.product import Axis, Product
 from tvm_cgra.target.lowering.quadrants import Quadrants
+from tvm_cgra.target.lowering.runs import most_elements, most_words
 from tvm_cgra.target.lowering.streams import longest_stream, reach, word_load
 from tvm_cgra.target.plan import Plan
 

@@ -8,7 +8,7 @@ from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.host.scalars import ScalarType, type_of
 from tvm_cgra.ir.build import Index
 from tvm_cgra.ir.linear import divide, largest, simplify, smallest
-from tvm_cgra.ir.visit import dtype_of
+from tvm_cgra.ir.visit import dtype_of, find_all
 
 WORD_TYPES = ("int32", "uint32")
 NARROW_TYPES = ("int4", "uint4", "int8", "uint8", "int16", "uint16")
@@ -25,15 +25,15 @@ def word_load(value: ir.Expr) -> ir.TensorLoad | None:
 
 def element_of(factor: ir.Expr) -> ScalarType:
     """The type whose values a widened load takes: `uint8` for bytes that are zero-extended."""
-    while (
-        isinstance(factor, tirx.Cast) and type_of(factor).bits > type_of(_under_casts(factor)).bits
-    ):
-        factor = factor.value
+    bits = type_of(load_of(factor)).bits
+    while isinstance(factor, tirx.Cast | tirx.Mul) and type_of(factor).bits > bits:
+        factor = factor.value if isinstance(factor, tirx.Cast) else factor.b
     return type_of(factor)
 
 
-def _under_casts(value: ir.Expr) -> ir.Expr:
-    return _under_casts(value.value) if isinstance(value, tirx.Cast) else value
+def load_of(factor: ir.Expr) -> ir.TensorLoad:
+    """The element that a factor widens, and perhaps scales."""
+    return find_all(factor, ir.TensorLoad)[-1]
 
 
 def reach(device: Device) -> int:

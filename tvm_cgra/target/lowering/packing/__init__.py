@@ -11,13 +11,14 @@ from tvm_cgra.ir.build import Bindings, marked, sequence
 from tvm_cgra.ir.visit import constant_of, distinct, rewrite, rewrite_marks
 from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks
-from tvm_cgra.target.lowering.fields import Fields, words_of_row
+from tvm_cgra.target.lowering.fields import Fields
 from tvm_cgra.target.lowering.packing.copies import Copies
 from tvm_cgra.target.lowering.packing.filling import fill, repeat_start
 from tvm_cgra.target.lowering.packing.row_sums import sum_rows
 from tvm_cgra.target.lowering.product import Axis
 from tvm_cgra.target.lowering.quadrants import Quadrants
-from tvm_cgra.target.lowering.streams import workspace
+from tvm_cgra.target.lowering.runs import parts_of_row, words_of_row
+from tvm_cgra.target.lowering.streams import WORD_BITS, workspace
 from tvm_cgra.target.plan import Plan
 
 __all__ = ["pack_operands"]
@@ -43,8 +44,10 @@ def _pack(column_panel: tirx.AttrStmt, plan: Plan, device: Device) -> tirx.Stmt:
         workspace(f"packed_b{port}", plan.b_words, port if port < plan.own_banks else None)
         for port in range(len(b_values))
     ]
-    a = Copies(panel.row, panel.depth, words, a_values, a_buffers, fields.a if fields else None)
-    b = Copies(panel.column, panel.depth, words, b_values, b_buffers, fields.b if fields else None)
+    parts = parts_of_row([a_values[0], b_values[0]], panel.depth.var, plan)
+    sides = (fields.a, fields.b) if fields else (None, None)
+    a = Copies(panel.row, panel.depth, words, a_values, a_buffers, sides[0], parts)
+    b = Copies(panel.column, panel.depth, words, b_values, b_buffers, sides[1], parts)
     before_a = [*map(tirx.AllocBuffer, a_buffers), fill(a, plan, device)] if plan.pack_a else []
     before_b = _fill_b(b, port_rows, plan, device) if plan.pack_b else []
 
@@ -72,7 +75,7 @@ def _fill_b(b: Copies, port_rows: ir.Expr, plan: Plan, device: Device) -> list[t
     allocations = list(map(tirx.AllocBuffer, b.buffers))
     if plan.order != "cyclic":
         return [*allocations, fill(b, plan, device)]
-    if b.axis.size == 1 and b.copies_words:
+    if b.axis.size == 1 and b.bits == WORD_BITS:
         return [*allocations, fill(b.with_only_row_repeated(port_rows), plan, device)]
     return [*allocations, fill(b, plan, device), repeat_start(b, port_rows - 1)]
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, replace
 
 from tvm import ir, tirx
 
-from tvm_cgra.ir.build import index, sequence
-from tvm_cgra.ir.visit import find_all, same, substitute
-from tvm_cgra.target.lowering.fields import Run, Side
+from tvm_cgra.ir.build import index, loop, sequence
+from tvm_cgra.ir.visit import same, substitute
+from tvm_cgra.target.lowering.fields import Side
 from tvm_cgra.target.lowering.product import Axis
-from tvm_cgra.target.lowering.streams import word_load
+from tvm_cgra.target.lowering.runs import Run
+from tvm_cgra.target.lowering.streams import element_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,10 +27,13 @@ class Copies:
     buffers: Sequence[tirx.Var]
     side: Side | None
     """None where each element has a word to itself."""
+    parts: int
+    """See `parts_of_row`."""
 
     @property
-    def copies_words(self) -> bool:
-        return all(word_load(load) is not None for load in find_all(self.values, ir.TensorLoad))
+    def bits(self) -> int:
+        """The width of the operand's elements."""
+        return element_of(self.values[0]).bits
 
     def buffer_of(self, value: ir.Expr) -> tirx.Var:
         return next(b for b, v in zip(self.buffers, self.values, strict=True) if same(v, value))
@@ -51,25 +55,30 @@ class Copies:
         parts = (slice(first, first + ports) for first in range(0, len(self.buffers), ports))
         return [replace(self, values=self.values[p], buffers=self.buffers[p]) for p in parts]
 
-    def stores(self, run: Run, row: ir.Expr, t: ir.Expr, *, from_bits: bool = False) -> tirx.Stmt:
-        """The stores of word `t` of a run, for each port."""
+    def stores(
+        self, run: Run, part: ir.Expr, row: ir.Expr, t: ir.Expr, *, from_bits: bool = False
+    ) -> tirx.Stmt:
+        """The stores of one word of a run, for each port."""
 
         def word(value: ir.Expr) -> ir.Expr:
-            elements = [
-                substitute(value, {self.axis.var: row, self.depth.var: start + t * run.step})
-                for start in run.starts
-            ]
+            depths = (start + part + t * run.step for start in run.starts)
+            elements = [substitute(value, {self.axis.var: row, self.depth.var: k}) for k in depths]
             if self.side is None:
                 return elements[0]
             return self.side.word_from_bits(elements) if from_bits else self.side.word(elements)
 
+        position = row * self.words + run.first_word + part * run.count + t
         return sequence(
-            tirx.BufferStore(buffer, word(value), [row * self.words + run.first_word + t])
+            tirx.BufferStore(buffer, word(value), [position])
             for buffer, value in zip(self.buffers, self.values, strict=True)
         )
 
-    def nest(self, run: Run, *, from_bits: bool = False) -> tirx.Stmt:
-        """All of a run's stores, as a perfect nest."""
-        row, t = Axis(tirx.Var("row", "int32"), self.axis.extent), tirx.Var("k", "int32")
-        stores = self.stores(run, row.var, t, from_bits=from_bits)
-        return row.around(Axis(t, run.count).around(stores))
+    def nest(self, run: Run) -> tirx.Stmt:
+        """All of a run's stores, as a perfect nest for the fabric."""
+        row, t = tirx.Var("row", "int32"), tirx.Var("k", "int32")
+
+        def rows(part: ir.Expr) -> tirx.Stmt:
+            words = Axis(t, run.count).around(self.stores(run, part, row, t, from_bits=True))
+            return Axis(row, self.axis.extent).around(words)
+
+        return loop("part", run.parts, rows)

@@ -8,25 +8,35 @@ from tvm import ir, tirx
 
 from tvm_cgra.fabric.device import Device
 from tvm_cgra.ir.build import Bindings, counted, loop, sequence, unrolled, when
-from tvm_cgra.ir.linear import divide_up, simplify, smallest
+from tvm_cgra.ir.linear import divide_up, provably_equal, simplify, smallest
 from tvm_cgra.ir.visit import constant_of
 from tvm_cgra.target.lowering import marks
-from tvm_cgra.target.lowering.fields import Run, runs_of_row
 from tvm_cgra.target.lowering.packing.copies import Copies
-from tvm_cgra.target.lowering.packing.gathering import gather, is_worth_gathering
+from tvm_cgra.target.lowering.packing.gathering import gather
+from tvm_cgra.target.lowering.runs import Run, runs_of_row
+from tvm_cgra.target.lowering.streams import WORD_BITS
 from tvm_cgra.target.plan import Plan
+
+_FEWEST_ELEMENTS = {4: 6, 8: 12, 16: 12, 32: 2}
+"""By their bits: the host packs shorter runs in less time than it takes to launch them."""
+
+
+def is_worth_a_launch(words: int | None, fields: int, bits: int, is_whole_row: bool) -> bool:
+    if bits == WORD_BITS and is_whole_row:
+        return True
+    return words is None or words * fields >= _FEWEST_ELEMENTS[bits]
 
 
 def fill(copies: Copies, plan: Plan, device: Device) -> tirx.Stmt:
     """What the plan's engine cannot do on this device, or only slower, is left to the host."""
     names, parts = Bindings(), []
-    for run in runs_of_row(copies.depth.extent, plan.per_word):
+    for run in runs_of_row(copies.depth.extent, plan.per_word, copies.parts):
         if constant_of(count := simplify(run.count)) == 0:
             continue
         run = replace(run, count=names.name("count", count))
         filled = _offloaded(copies, run, plan, device)
         filled = _on_host(copies, run) if filled is None else filled
-        parts.append(filled if plan.per_word == 1 else when(run.count > 0, filled))
+        parts.append(filled if provably_equal(count, copies.words) else when(run.count > 0, filled))
     return names.before(*parts)
 
 
@@ -47,20 +57,23 @@ def repeat_start(copies: Copies, extra_rows: ir.Expr) -> tirx.Stmt:
 
 
 def _offloaded(copies: Copies, run: Run, plan: Plan, device: Device) -> tirx.Stmt | None:
-    if plan.packer == "host":
+    words = constant_of(run.count) if run.step else 1
+    is_whole_row = run.step == plan.per_word == 1
+    is_worth = is_worth_a_launch(words, len(run.starts), copies.bits, is_whole_row)
+    if plan.packer == "host" or not is_worth:
         return None
-    if copies.copies_words:
+    if copies.bits == WORD_BITS:
         return marks.elementwise(copies.nest(run))
-    # Only the last word of a row is ever filled in part by a single element.
-    is_odd_one = len(run.starts) == 1 < plan.per_word
-    if is_odd_one or not is_worth_gathering(constant_of(run.count), len(run.starts)):
-        return None
     return gather(copies, run, device)
 
 
 def _on_host(copies: Copies, run: Run) -> tirx.Stmt:
-    def words(row: ir.Expr) -> tirx.Stmt:
-        return unrolled("k", run.count, lambda t: copies.stores(run, row, t), steps)
+    def words(part: ir.Expr, row: ir.Expr) -> tirx.Stmt:
+        if len(run.starts) == run.step == 1:
+            return unrolled("k", run.count, lambda t: copies.stores(run, part, row, t))
+        return loop("k", run.count, lambda t: copies.stores(run, part, row, t))
 
-    steps = 4 if len(run.starts) == run.step == 1 else 1
-    return loop("row", copies.axis.extent, words)
+    def rows(part: ir.Expr) -> tirx.Stmt:
+        return loop("row", copies.axis.extent, lambda row: words(part, row))
+
+    return loop("part", run.parts, rows)

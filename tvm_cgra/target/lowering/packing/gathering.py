@@ -14,22 +14,15 @@ from tvm_cgra.target.lowering import lanes, marks
 from tvm_cgra.target.lowering.cuts import Cut
 from tvm_cgra.target.lowering.dataflow import Dataflow
 from tvm_cgra.target.lowering.elementwise import Nest
-from tvm_cgra.target.lowering.fields import Run
 from tvm_cgra.target.lowering.packing.copies import Copies
+from tvm_cgra.target.lowering.runs import Run
 from tvm_cgra.target.lowering.streams import longest_stream
-
-_FEWEST_ELEMENTS = 10
-"""The host packs this many in the time that it takes to start a launch."""
-
-
-def is_worth_gathering(words: int | None, fields: int) -> bool:
-    return words is None or words * fields >= _FEWEST_ELEMENTS
 
 
 def gather(copies: Copies, run: Run, device: Device) -> tirx.Stmt | None:
     """The launches of a run, with as many ports at once as fit. None if not even one does."""
     for ports in range(len(copies.buffers), 0, -1):
-        nests = [Nest.read(part.nest(run, from_bits=True)) for part in copies.by_ports(ports)]
+        nests = [Nest.read(part.nest(run)) for part in copies.by_ports(ports)]
         try:
             flows = [nest.dataflow(1) for nest in nests]
             for flow in flows:
@@ -57,13 +50,14 @@ def _launches(nest: Nest, flow: Dataflow, device: Device) -> tirx.Stmt:
         return marked(marks.LAUNCH, counted(t, count, body))
 
     def piece(first: ir.Expr, count: ir.Expr) -> tirx.Stmt:
-        def alike(phase: ir.Expr) -> tirx.Stmt:
+        def in_phase(phase: ir.Expr) -> tirx.Stmt:
             is_even = rows.size is not None and rows.size % period == 0
             left = divide_up(rows.extent if is_even else rows.extent - phase, period)
-            return loop(
-                "row", simplify(left), lambda row: launch(row * period + phase, first, count)
-            )
+            alike = loop("row", simplify(left), lambda q: launch(q * period + phase, first, count))
+            for axis in nest.outer:
+                alike = counted(axis.var, axis.extent, alike)
+            return alike
 
-        return loop("phase", smallest(period, rows.extent), alike)
+        return loop("phase", smallest(period, rows.extent), in_phase)
 
     return names.before(pieces.each(piece))
