@@ -30,7 +30,7 @@ LISTINGS = {"", "c", "json", "mlir", "text", "toml"}
 COMMAND = re.compile(r"[^\n]*<<-?\s*['\"]?(\w+)['\"]?[^\n]*\n.*?^\1$|(?:\\\n|[^\n])+", re.M | re.S)
 NOT_RUN = re.compile(
     r"(\S*/)?(git|pip|uv sync|python3? -m (venv|pip)|source|\.|pytest|ruff|mypy|make)(\s|$)"
-    r"|\.ci/|python3? (-m )?benchmarks[./]"
+    r"|\.ci/|scripts/test|python3? (-m )?benchmarks[./]"
 )
 """Commands that install, run these tests, take minutes, or need the SoC's sources."""
 SHELL_SYNTAX = re.compile(r"[|<>;$*`]")
@@ -51,7 +51,9 @@ def run_python(code, line, page):
 
 def run_command(command):
     """The exit status and all that was printed."""
-    command = re.sub(r"^(uv run (--\S+ \w+ )*|\S*venv/bin/)", "", command.strip())
+    command = re.sub(
+        r"^(uv run (--\S+ \w+ )*|\S*venv/bin/|scripts/(?=tvm-cgra))", "", command.strip()
+    )
     if NOT_RUN.match(command):
         return 0, ""
     if command.startswith("tvm-cgra ") and not SHELL_SYNTAX.search(command):
