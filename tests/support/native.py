@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from tvm_cgra import fabric, host
+from tvm_cgra.fabric.dma import DmaRegister
 from tvm_cgra.ir.visit import dtype_of
 from tvm_cgra.output import write_folder
 from tvm_cgra.target import cgen
@@ -110,6 +111,9 @@ class _Machine:
         self.write_order = sorted(self.addresses, key=lambda key: key not in overlaps)
         self.soc = fabric.Soc(program.device, end)
         self.soc.memory[:] = _GARBAGE
+        if (base := program.device.dma_base) is not None:
+            for register in set(DmaRegister) - {DmaRegister.ROW_BYTES}:
+                self.soc.write(base + register, _GARBAGE)
         self.own_addresses = []
         self.mirrors = []
 
@@ -192,9 +196,13 @@ class _Machine:
         return (pointer - self.soc.memory.ctypes.data + (1 << 31)) % (1 << 32) - (1 << 31)
 
     def _write(self, address, value):
-        if address == self.program.device.registers.control:
+        device = self.program.device
+        starts_dma = device.dma_base and address == device.dma_base + DmaRegister.ROW_BYTES
+        if starts_dma or address == device.registers.control:
             self._exchange()
         self.soc.write(address, value)
+        if starts_dma:
+            self._exchange()
 
     def _read(self, address):
         self.soc.advance(_CYCLES_PER_POLL)

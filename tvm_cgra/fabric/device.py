@@ -19,7 +19,7 @@ WORD_BYTES = 4
 
 _VERSION = 1
 _PACKAGED_NAMES = ("cgra", "strela")
-_SECTIONS = ("name", "fabric", "registers", "memory")
+_SECTIONS = ("name", "fabric", "registers", "memory", "dma")
 _FABRIC_KEYS = ("rows", "columns", "input_ports", "output_ports")
 _MAX_SIDE = 16
 _MAX_BANKS = 64
@@ -134,6 +134,8 @@ class Device:
     output_ports: int
     register_base: int
     memory: Memory
+    dma_base: int | None = None
+    """The address of the DMA's registers, if kernels may use one."""
 
     max_stream_bytes: ClassVar[int] = 0xFFFF
     """The largest count x stride of one stream."""
@@ -166,6 +168,8 @@ class Device:
             "registers": {"base": self.register_base},
             "memory": asdict(self.memory),
         }
+        if self.dma_base is not None:
+            description["dma"] = {"base": self.dma_base}
         return json.dumps(description, sort_keys=True)
 
     @staticmethod
@@ -197,10 +201,17 @@ def _read_device(top: Table) -> Device:
     input_ports = fabric.integer("input_ports", 1, columns)
     output_ports = fabric.integer("output_ports", 1, columns)
     memory = _read_memory(top.table("memory", [field.name for field in fields(Memory)]))
-    base = top.table("registers", ["base"]).integer(
-        "base", memory.total_bytes, (1 << 31) - _REGISTER_WINDOW_BYTES, multiple=WORD_BYTES
-    )
-    return Device(name, rows, columns, input_ports, output_ports, base, memory)
+    base, dma_base = _read_base(top.table("registers", ["base"]), memory), None
+    if "dma" in top:
+        dma_base = _read_base(dma := top.table("dma", ["base"]), memory)
+        if abs(dma_base - base) < _REGISTER_WINDOW_BYTES:
+            raise dma.error("base", f"at least {_REGISTER_WINDOW_BYTES} away from registers.base")
+    return Device(name, rows, columns, input_ports, output_ports, base, memory, dma_base)
+
+
+def _read_base(table: Table, memory: Memory) -> int:
+    highest = (1 << 31) - _REGISTER_WINDOW_BYTES
+    return table.integer("base", memory.total_bytes, highest, multiple=WORD_BYTES)
 
 
 def _read_memory(table: Table) -> Memory:

@@ -7,19 +7,16 @@ from dataclasses import replace
 
 from tvm_cgra.fabric.device import Device
 from tvm_cgra.fabric.graph import Graph, Stream
-from tvm_cgra.target.lowering.fields import MOST_PER_WORD, Fields, fit_fields
+from tvm_cgra.target.lowering.fields import MOST_PER_WORD, Fields, fit_fields, pes_for_fields
 from tvm_cgra.target.lowering.product import Product
 from tvm_cgra.target.lowering.streams import element_of
 from tvm_cgra.target.plan import Plan
-
-_PES_PER_SUM = 4
-"""A multiplier, the bias, the shift and an accumulator."""
 
 
 def density_variants(product: Product, plan: Plan, device: Device) -> Iterator[Plan]:
     """`plan` with each number of elements in a word that the types and the PEs allow."""
     yield plan
-    if _PES_PER_SUM * plan.rows * plan.columns <= device.pes:
+    if pes_for_fields(plan) <= device.pes:
         elements = element_of(product.a), element_of(product.b)
         for per_word in range(2, MOST_PER_WORD + 1):
             if fit_fields(*elements, per_word):

@@ -9,29 +9,36 @@ from functools import cache
 
 from tvm import ir
 
-from tvm_cgra.fabric.device import Device
+from tvm_cgra.fabric import dma
+from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.ir.build import index
 from tvm_cgra.ir.linear import simplify, stride_of
 from tvm_cgra.ir.visit import constant_of
 from tvm_cgra.planning.prices import CONFIGURE, LAUNCH, WRITE
 from tvm_cgra.target.lowering.fields import Fields
 from tvm_cgra.target.lowering.packing.filling import is_worth_a_launch
+from tvm_cgra.target.lowering.panels import scales_copy
 from tvm_cgra.target.lowering.product import Axis, Product
 from tvm_cgra.target.lowering.runs import parts_of_row, runs_of_row
 from tvm_cgra.target.lowering.streams import BYTE_BITS, WORD_BITS, element_of, load_of, reach
+from tvm_cgra.target.lowering.transfers import is_plain
 from tvm_cgra.target.plan import Plan
 
 _PIPELINE = 12
 """What the depth of a graph that gathers narrow elements adds to a launch."""
+_DMA_SETUP, _DMA_TRANSFER = 80, 28
+_DMA_CLASHES = 0.26
 _HOST_ROW_SUM = 9
 _ROW_SUM_PES = 8
 
 
-def packer_variants(plan: Plan) -> Iterator[Plan]:
+def packer_variants(plan: Plan, device: Device) -> Iterator[Plan]:
     """`plan` with each engine that could fill its copies."""
     yield plan
     if plan.pack_a or plan.pack_b:
         yield replace(plan, packer="host")
+        if device.dma_base is not None and plan.per_word == 1:
+            yield replace(plan, packer="dma")
 
 
 def packed_words(elements: int, plan: Plan) -> int:
@@ -58,6 +65,7 @@ def packing_cycles(
         a_cycles = a.filling() + (a.summing() if fields and fields.b.centre else 0)
     if plan.pack_b:
         b = copy(product.b, product.column, plan.columns, n, plan.own_banks)
+        b = replace(b, is_scaled=scales_copy(product, plan))
         if plan.order == "cyclic" and n == 1 and b.bits == WORD_BITS:
             return a_cycles, replace(b, rows=m, pitch=0).filling()
         b_cycles = b.filling() + (b.summing() if fields and fields.a.centre else 0)
@@ -88,6 +96,7 @@ class _Copy:
     is_signed: bool
     pitch: int
     stride: int
+    is_scaled: bool = False
 
     def filling(self) -> float:
         runs = _runs(self.depth, self.plan.per_word, self.parts)
@@ -105,6 +114,9 @@ class _Copy:
         return CONFIGURE + math.ceil(rows / self.rows) * (LAUNCH + 24) + words * per_word
 
     def _run(self, parts: int, words: int, fields: int, step: int) -> float:
+        is_element = step == self.plan.per_word == 1 and self.bits in dma.ELEMENT_BITS
+        if self.plan.packer == "dma" and is_element and not self.is_scaled:
+            return self._transferring()
         is_worth = is_worth_a_launch(words, fields, self.bits, step == self.plan.per_word == 1)
         on_host = parts * self._on_host(words, fields)
         if self.plan.packer == "host" or not is_worth:
@@ -116,6 +128,15 @@ class _Copy:
     def _on_host(self, words: int, fields: int) -> float:
         word = 2.3 + 3 * (fields - 1) + (6 * fields if self.bits < BYTE_BITS else 0)
         return self.rows * (words * (self.ports * word + (1.5 if fields == 1 else 5)) + 8)
+
+    def _transferring(self) -> float:
+        step, pitch = (elements * self.bits // BYTE_BITS for elements in (self.stride, self.pitch))
+        is_joined = is_plain(self.depth, step, pitch) or 0 <= pitch <= dma.MOST_SHORT_STEP
+        transfers = self.ports * (1 if is_joined else self.rows)
+        # The reader meets the writer in a bank unless both go through them at the same pace.
+        shared = 0 if step == WORD_BYTES else self.ports - self.own_banks
+        elements = self.rows * self.depth * (self.ports + _DMA_CLASHES * shared)
+        return _DMA_SETUP + transfers * _DMA_TRANSFER + elements
 
     def _streaming_words(self, words: int, step: int) -> float:
         device, ports = self.device, self.ports

@@ -152,7 +152,7 @@ def _variants(plan: Plan, device: Device) -> Iterator[Plan]:
             continue
         if placement in ("two_banks", "three_banks") and not plan.pack_b:
             continue
-        yield from packer_variants(replace(plan, epilogue=epilogue, placement=placement))
+        yield from packer_variants(replace(plan, epilogue=epilogue, placement=placement), device)
 
 
 def _at_nominal_sizes(product: Product) -> Product:

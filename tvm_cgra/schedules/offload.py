@@ -14,6 +14,7 @@ from tvm_cgra.ir.visit import rewrite
 from tvm_cgra.schedules.nests import Block, block_of, loops_over, outermost_loop, primitive
 from tvm_cgra.target.lowering.elementwise import Nest
 from tvm_cgra.target.lowering.extraction import read_elementwise, read_product
+from tvm_cgra.target.lowering.packing import check_packing
 from tvm_cgra.target.plan import ELEMENTWISE, TILE, Plan
 from tvm_cgra.target.selection import intrinsic_of_nest
 
@@ -54,6 +55,8 @@ def stream_product(
     """
     with primitive("stream_product"):
         block = block_of(sch, block)
+        parts = read_contraction(sch.get(block))
+        check_packing(parts.a.value, parts.b.value, plan, device or load_device())
         return _offload(sch, product_loop(sch, block), plan.to_annotations(), device)
 
 

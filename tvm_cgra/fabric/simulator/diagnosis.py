@@ -17,6 +17,11 @@ _MESSAGES = {
     Problem.PORT_OUT_OF_BOUNDS: "{port}" + _OUTSIDE,
     Problem.HOST_OUT_OF_BOUNDS: "the host" + _OUTSIDE,
     Problem.NO_SUCH_REGISTER: "the device has no register at {detail:#x}",
+    Problem.DMA_OUT_OF_BOUNDS: "the DMA" + _OUTSIDE,
+    Problem.DMA_SETTING: "the DMA is started with {detail:#x} in its register at offset "
+    "{subject:#x}; only a transfer of a matrix into consecutive words is simulated",
+    Problem.DMA_BUSY: "a register of the DMA is written during a transfer; wait for its ready bit",
+    Problem.DMA_BESIDE_FABRIC: "the DMA and the fabric run at once, which is not simulated",
     Problem.RECONFIGURED_WITH_STREAMS: "a bitstream is loaded while {port} has a size, so stray "
     "tokens can corrupt the output; load it in a launch of its own, with every size 0",
     Problem.RECONFIGURED_WITH_START: "a new configuration is requested in the same write as the "

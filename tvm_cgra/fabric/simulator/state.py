@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tvm_cgra.fabric import dma
 from tvm_cgra.fabric.bitstream import WORDS_PER_PE
-from tvm_cgra.fabric.device import Device
+from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.fabric.grid import Site
 
 LANES = 16
@@ -84,17 +85,21 @@ class Problem(IntEnum):
     PORT_OUT_OF_BOUNDS = 3
     HOST_OUT_OF_BOUNDS = 4
     NO_SUCH_REGISTER = 5
+    DMA_OUT_OF_BOUNDS = 6
+    DMA_SETTING = 7
+    DMA_BUSY = 8
+    DMA_BESIDE_FABRIC = 9
     # The hazards, which stop it in strict mode only.
-    RECONFIGURED_WITH_STREAMS = 6
-    RECONFIGURED_WITH_START = 7
-    ZERO_STRIDE = 8
-    OFFSET_WRAPS = 9
-    SIZE_CUT = 10
-    LIVE_STREAM_REWRITTEN = 11
-    CONTROL_DURING_RUN = 12
-    START_DURING_RUN = 13
-    ARITHMETIC_SHIFT = 14
-    LOAD_CUT_SHORT = 15
+    RECONFIGURED_WITH_STREAMS = 10
+    RECONFIGURED_WITH_START = 11
+    ZERO_STRIDE = 12
+    OFFSET_WRAPS = 13
+    SIZE_CUT = 14
+    LIVE_STREAM_REWRITTEN = 15
+    CONTROL_DURING_RUN = 16
+    START_DURING_RUN = 17
+    ARITHMETIC_SHIFT = 18
+    LOAD_CUT_SHORT = 19
 
     @property
     def is_hazard(self) -> bool:
@@ -138,6 +143,7 @@ def state_layout(device: Device) -> np.dtype:
         **dict.fromkeys(["pointer", "best_request", "next_pointer"], (banks,)),
         # The control unit.
         **dict.fromkeys(["phase", "control", "mode", "status", "bitstream", "configured"], ()),
+        "dma": (dma.WINDOW_BYTES // WORD_BYTES,),
         # The simulation itself.
         **dict.fromkeys(["strict", "ideal_memory", "fault", "settled", "quiet_cycles"], ()),
         **dict.fromkeys(["seen", "subject", "detail"], (len(Problem),)),
@@ -147,6 +153,7 @@ def state_layout(device: Device) -> np.dtype:
     longs = {
         "counters": (len(Counter),),
         "device_counters": (Counter.LAUNCHES,),
+        "dma_end": (),
         "simulation_budget": (),
         "profiles": (PROFILES, len(Sample)),
     }

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from tvm import tirx
 
 from tvm_cgra.fabric.device import WORD_BYTES, Device, Registers
+from tvm_cgra.fabric.dma import WINDOW_BYTES as DMA_WINDOW_BYTES
 from tvm_cgra.fabric.native import Array, Expr, all_of, any_of, cast, choose, negation
-from tvm_cgra.fabric.simulator import extrapolation
+from tvm_cgra.fabric.simulator import dma, extrapolation
 from tvm_cgra.fabric.simulator.cycle import HOST_MASTER, emit_cycle
 from tvm_cgra.fabric.simulator.machine import Machine, wrapping_sum
 from tvm_cgra.fabric.simulator.state import Access, Counter, Phase, PortPhase, Problem
@@ -76,11 +77,7 @@ def _access_register(
     machine: Machine, writes: Expr, address: Expr, value: Expr, result: Array
 ) -> None:
     kernel, state, device = machine.kernel, machine.state, machine.device
-    registers = device.registers
-
-    def within(first: int, end: int) -> Expr:
-        return all_of(address >= first, address < end, (address & WORD_BYTES - 1) == 0)
-
+    registers, within = device.registers, partial(_within, address)
     is_input = within(registers.input_address(0), registers.input_address(device.input_ports))
     is_output = within(registers.output_address(0), registers.output_address(device.output_ports))
     with kernel.when(within(registers.control, registers.input_address(0))):
@@ -106,7 +103,24 @@ def _access_register(
             with kernel.otherwise():
                 result.value = old
         with kernel.otherwise():
-            machine.report(Problem.NO_SUCH_REGISTER, detail=address)
+            _access_other(machine, writes, address, value, result)
+
+
+def _access_other(
+    machine: Machine, writes: Expr, address: Expr, value: Expr, result: Array
+) -> None:
+    kernel, base = machine.kernel, machine.device.dma_base
+    if base is None:
+        machine.report(Problem.NO_SUCH_REGISTER, detail=address)
+        return
+    with kernel.when(_within(address, base, base + DMA_WINDOW_BYTES)):
+        dma.access_register(machine, writes, kernel.let(address - base), value, result)
+    with kernel.otherwise():
+        machine.report(Problem.NO_SUCH_REGISTER, detail=address)
+
+
+def _within(address: Expr, first: int, end: int) -> Expr:
+    return all_of(address >= first, address < end, (address & WORD_BYTES - 1) == 0)
 
 
 def _write_stream(machine: Machine, port: Expr, is_size: Expr, value: Expr) -> None:
@@ -154,6 +168,8 @@ def _start(machine: Machine) -> None:
     kernel, state = machine.kernel, machine.state
     with kernel.when((state.control & Registers.RECONFIGURE) != 0, state.configured != 0):
         machine.report(Problem.RECONFIGURED_WITH_START)
+    with kernel.when(dma.is_busy(machine)):
+        machine.report(Problem.DMA_BESIDE_FABRIC)
     state.launch_words = state.launch_cycles = state.launch_streaming = state.launch_stalled = 0
     state.launch_key = state.digest
     with kernel.loop(machine.ports) as port:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tvm_cgra.fabric.device import Device
+from tvm_cgra.fabric.dma import DmaRegister
 from tvm_cgra.host.scalars import scalar_type
 
 # A character type aliases anything, and pools are made of 32-bit integers.
@@ -60,28 +61,27 @@ class Prelude:
     """Each method returns a name and sees to its definition."""
 
     def __init__(self, device: Device) -> None:
-        self._base = device.registers.base
-        self._register_names = _register_names(device)
+        self._windows = {"CGRA_BASE": (device.registers.base, _register_names(device))}
+        if (base := device.dma_base) is not None:
+            names = {base + register: f"CGRA_DMA_{register.name}" for register in DmaRegister}
+            self._windows["CGRA_DMA_BASE"] = (base, names)
         self._registers: set[int] = set()
         self._definitions: dict[str, str] = {}
         self._functions: dict[tuple[str, str, str], str] = {}
 
     def text(self) -> str:
-        parts = list(self._definitions.values())
-        if self._registers:
-            lines = ["#ifndef CGRA_BASE", f"#define CGRA_BASE {self._base:#x}", "#endif"]
-            lines += [
-                f"#define {self._register_names[address]} (CGRA_BASE + {address - self._base:#04x})"
-                for address in sorted(self._registers)
-            ]
-            parts.insert(0, "\n".join(lines))
-        return "\n\n".join(parts)
+        parts = []
+        for macro, (base, names) in self._windows.items():
+            if used := sorted(self._registers & names.keys()):
+                lines = [f"#ifndef {macro}", f"#define {macro} {base:#x}", "#endif"]
+                lines += [f"#define {names[at]} ({macro} + {at - base:#04x})" for at in used]
+                parts.append("\n".join(lines))
+        return "\n\n".join([*parts, *self._definitions.values()])
 
     def register(self, address: int) -> str:
-        if address not in self._register_names:
-            return f"{address & 0xFFFFFFFF:#x}"
         self._registers.add(address)
-        return self._register_names[address]
+        known = (names[address] for _, names in self._windows.values() if address in names)
+        return next(known, f"{address & 0xFFFFFFFF:#x}")
 
     def macro(self, name: str) -> str:
         self._definitions[name] = _MACROS[name]

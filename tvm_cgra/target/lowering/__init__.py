@@ -16,6 +16,7 @@ from tvm_cgra.target.lowering.packing import pack_operands
 from tvm_cgra.target.lowering.panels import cut_panels
 from tvm_cgra.target.lowering.running_sums import run_sums_on
 from tvm_cgra.target.lowering.scaling import separate_scaling
+from tvm_cgra.target.lowering.transfers import drive_dma
 
 __all__ = ["lowering_stages"]
 
@@ -30,4 +31,4 @@ def lowering_stages(func: tirx.PrimFunc, device: Device) -> Iterator[tuple[str, 
     yield "running-sums", (func := run_sums_on(func))
     yield "double-buffered", (func := double_buffer(func))
     yield "launches", (func := stream_elementwise(func, device))
-    yield "driver", drive_fabric(func, device)
+    yield "driver", drive_fabric(drive_dma(func, device), device)

@@ -19,6 +19,7 @@ from tvm import ir, tirx
 from tvm_cgra.errors import ScheduleError
 from tvm_cgra.host.scalars import ScalarType, apply, cast, literal
 from tvm_cgra.target.lowering.streams import WORD_BITS, element_of
+from tvm_cgra.target.plan import Plan
 
 MOST_PER_WORD = 3
 """Four products of 4-bit elements overflow a field of 8 bits."""
@@ -102,6 +103,11 @@ def fit_fields(a: ScalarType, b: ScalarType, per_word: int) -> Fields | None:
             sides = Side(a, shifts, centres[0]), Side(b, shifts[::-1], centres[1])
             return Fields(*sides, -least * (below + per_word * top), -least * per_word)
     return None
+
+
+def pes_for_fields(plan: Plan) -> int:
+    """Each sum takes a multiplier, the bias, the shift, an accumulator and perhaps a difference."""
+    return plan.rows * plan.columns * (6 if plan.epilogue == "fabric" else 4)
 
 
 def _centres(element: ScalarType) -> list[int]:

@@ -44,7 +44,9 @@ def _order(panel: Quadrants, plan: Plan) -> tirx.Stmt:
     shape = (len(panel.terms), plan.panel_rows | 1)
     rounds = _Rounds(panel, tirx.decl_buffer(shape, "int32", "sums", scope=scope))
     orders = {"tiles": rounds.tiles, "diagonals": rounds.diagonals, "cyclic": rounds.cyclic}
-    return sequence([tirx.AllocBuffer(rounds.sums), orders[plan.order]()])
+    # The diagonals of a single row are its tiles, whose sums need no differences.
+    order = "tiles" if plan.panel_rows == 1 else plan.order
+    return sequence([tirx.AllocBuffer(rounds.sums), orders[order]()])
 
 
 @dataclass(frozen=True, eq=False)

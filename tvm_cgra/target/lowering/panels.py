@@ -144,11 +144,15 @@ def _rows_abut(factor: ir.Expr, axis: Axis, product: Product) -> bool:
     return (constant_of(step) or 0) > 0 and provably_equal(pitch, step * product.depth.extent)
 
 
+def scales_copy(product: Product, plan: Plan) -> bool:
+    """Whether the copy of B is scaled once, where the host would scale every result."""
+    has_room = plan.pack_b and plan.per_word == 1
+    return plan.epilogue == "fabric" and has_room and constant_of(product.scale) != 1
+
+
 def _loops(panels: Panels) -> tirx.Stmt:
     product, plan = panels.product, panels.plan
-    has_room_to_scale = plan.pack_b and plan.per_word == 1
-    if plan.epilogue == "fabric" and has_room_to_scale and constant_of(product.scale) != 1:
-        # The copy of B is scaled once, where the host would scale every result.
+    if scales_copy(product, plan):
         one = tirx.const(1, dtype_of(product.scale))
         product = replace(product, b=product.scale * product.b, scale=one)
 
@@ -175,7 +179,7 @@ def _loops(panels: Panels) -> tirx.Stmt:
 
     def row_panel(part: Product, columns: _Deal, first: ir.Expr, height: ir.Expr) -> tirx.Stmt:
         names = Bindings()
-        deal = _deal_in_turn if plan.order == "tiles" else _deal_in_blocks
+        deal = _deal_in_turn if plan.order == "tiles" and not plan.pack_a else _deal_in_blocks
         rows = deal("r", first, height, plan.rows, names)
         return names.before(_quadrants(part, rows, columns).to_nest())
 

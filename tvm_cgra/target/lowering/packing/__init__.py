@@ -6,12 +6,13 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
+from tvm_cgra.errors import ScheduleError
 from tvm_cgra.fabric.device import Device
 from tvm_cgra.ir.build import Bindings, marked, sequence
 from tvm_cgra.ir.visit import constant_of, distinct, rewrite, rewrite_marks
 from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks
-from tvm_cgra.target.lowering.fields import Fields
+from tvm_cgra.target.lowering.fields import Fields, pes_for_fields
 from tvm_cgra.target.lowering.packing.copies import Copies
 from tvm_cgra.target.lowering.packing.filling import fill, repeat_start
 from tvm_cgra.target.lowering.packing.row_sums import sum_rows
@@ -21,7 +22,20 @@ from tvm_cgra.target.lowering.runs import parts_of_row, words_of_row
 from tvm_cgra.target.lowering.streams import WORD_BITS, workspace
 from tvm_cgra.target.plan import Plan
 
-__all__ = ["pack_operands"]
+__all__ = ["check_packing", "pack_operands"]
+
+
+def check_packing(a: ir.Expr, b: ir.Expr, plan: Plan, device: Device) -> None:
+    """Raise a ScheduleError if two factors cannot be packed as `plan` says."""
+    if plan.packer == "dma" and device.dma_base is None:
+        raise ScheduleError(f"the plan's packer is dma, and {device.name} has no [dma] section")
+    if plan.per_word > 1:
+        Fields.of(a, b, plan.per_word)
+        if (needed := pes_for_fields(plan)) > device.pes:
+            raise ScheduleError(
+                f"the plan's sums over packed words take {needed} PEs, "
+                f"and {device.name} has {device.pes}"
+            )
 
 
 def pack_operands(func: tirx.PrimFunc, device: Device) -> tirx.PrimFunc:

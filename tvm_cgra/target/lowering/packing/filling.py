@@ -15,6 +15,7 @@ from tvm_cgra.target.lowering.packing.copies import Copies
 from tvm_cgra.target.lowering.packing.gathering import gather
 from tvm_cgra.target.lowering.runs import Run, runs_of_row
 from tvm_cgra.target.lowering.streams import WORD_BITS
+from tvm_cgra.target.lowering.transfers import can_transfer, transfer
 from tvm_cgra.target.plan import Plan
 
 _FEWEST_ELEMENTS = {4: 6, 8: 12, 16: 12, 32: 2}
@@ -28,7 +29,7 @@ def is_worth_a_launch(words: int | None, fields: int, bits: int, is_whole_row: b
 
 
 def fill(copies: Copies, plan: Plan, device: Device) -> tirx.Stmt:
-    """What the plan's engine cannot do on this device, or only slower, is left to the host."""
+    """The fabric does what the DMA cannot, and the host what the fabric cannot or does slower."""
     names, parts = Bindings(), []
     for run in runs_of_row(copies.depth.extent, plan.per_word, copies.parts):
         if constant_of(count := simplify(run.count)) == 0:
@@ -57,6 +58,8 @@ def repeat_start(copies: Copies, extra_rows: ir.Expr) -> tirx.Stmt:
 
 
 def _offloaded(copies: Copies, run: Run, plan: Plan, device: Device) -> tirx.Stmt | None:
+    if plan.packer == "dma" and run.step == plan.per_word == 1 and can_transfer(copies.values[0]):
+        return transfer(copies.nest(run))
     words = constant_of(run.count) if run.step else 1
     is_whole_row = run.step == plan.per_word == 1
     is_worth = is_worth_a_launch(words, len(run.starts), copies.bits, is_whole_row)
