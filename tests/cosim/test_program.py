@@ -92,6 +92,14 @@ def test_work_during_a_launch_is_hidden_but_takes_banks_from_the_ports(inputs):
     assert after.total > alone.total + 24 * 7
 
 
+@pytest.mark.parametrize(
+    ("launches", "increments", "measured"), [(1, 0, 355), (20, 0, 5_641), (20, 60, 9_943)]
+)
+def test_drivers_take_the_cycles_measured_on_the_rtl(inputs, launches, increments, measured):
+    run = cosim.simulate(copier(increment(increments), launches=launches), DEVICE, inputs)
+    assert run.cycles.total == pytest.approx(measured, rel=0.02)
+
+
 def test_a_program_starts_afresh_at_every_run(inputs):
     program = cosim.Program(copier(increment(24)), DEVICE)
     other = {**inputs, "arg0": ~inputs["arg0"]}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tvm import ir, tirx
 
 from tvm_cgra.host.ranges import Ranges
-from tvm_cgra.host.scalars import COMPARISONS, DIVISIONS, ScalarType, operator_of, type_of
+from tvm_cgra.host.scalars import COMPARISONS, DIVISIONS, operator_of, type_of
 from tvm_cgra.ir.visit import constant_of
 from tvm_cgra.target.cosim import costs
 from tvm_cgra.target.cosim.values import Value, Values
@@ -47,17 +47,20 @@ def binary(values: Values, ranges: Ranges, expr: ir.Expr, left: Value, right: Va
         case tirx.Min() | tirx.Max():
             return values.apply(name, costs.SELECT * costs.words(kind), right, left)
     if isinstance(expr, DIVISIONS):
-        return values.apply(name, _division(ranges, expr, kind), left, right)
+        if (known := ranges.value(expr)) is not None:
+            return values.constant(known)
+        if right.constant == 1:
+            return left
+        return values.apply(name, _division(ranges, expr, right.constant), left, right)
     return values.apply(name, cycles + isinstance(expr, tirx.EQ | tirx.NE), left, right)
 
 
-def _division(ranges: Ranges, expr: ir.Expr, kind: ScalarType) -> float:
-    divisor = constant_of(expr.b)
+def _division(ranges: Ranges, expr: ir.Expr, divisor: int | None) -> float:
     rounds_down = isinstance(expr, tirx.FloorDiv | tirx.FloorMod)
     may_be_negative = ranges.of(expr.a)[0] < 0
     if divisor is not None and divisor > 0 and divisor.bit_count() == 1:
         return _SIGNED_POWER_OF_TWO if may_be_negative and not rounds_down else 1
-    cycles = costs.division(divisor, kind)
+    cycles = costs.division(divisor, type_of(expr))
     if not (rounds_down and may_be_negative):
         return cycles
     return 2 * cycles + 2 if isinstance(expr, tirx.FloorDiv) else cycles + costs.SELECT

@@ -150,7 +150,7 @@ class _Model:
     def _store(self, store: tirx.BufferStore) -> None:
         element = tirx.BufferLoad(store.buffer, store.indices)
         value, address = self._value(store.value), self._address(element)
-        self.regions.need(value)
+        self.regions.store(value)
         self._access(element, address)
         self._stored.append((address.terms, store.buffer in self._on_stack))
         near = [key for key in self._memory if key[0] == address.terms][-_REMEMBERED_ELEMENTS:]
@@ -179,7 +179,7 @@ class _Model:
         self._ranges.enter(loop)
         self._use_load()
         step = values.constant(1) if loop.step is None else self._value(loop.step)
-        trips = constant_of(trips_of(loop))
+        trips = extent.constant if step.constant == 1 else constant_of(trips_of(loop))
         # At -O2 a loop is unrolled only if that makes the code no longer.
         if trips == 1 or (trips == 2 and isinstance(loop.body, tirx.BufferStore)):
             self._unrolled(loop, [first, values.add(first, step)][:trips])

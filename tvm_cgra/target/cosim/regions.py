@@ -98,6 +98,11 @@ class Regions:
             anchors += near
         self.need(self._values.total(address.terms, near[0]))
 
+    def store(self, value: Value) -> None:
+        """Storing an older value is something to do while a load completes."""
+        self.need(value)
+        self._oldest_input = min(self._oldest_input, value.last_load)
+
     def use_load(self, load: Value | None) -> None:
         """Close a run of instructions that the compiler may reorder, given its last load."""
         if load is not None and self._oldest_input >= load.number:
