@@ -63,7 +63,7 @@ class Builder:
         self.block.items.append(node)
         return node
 
-    def constant(self, scalar: ScalarType, value: float) -> Node:
+    def constant(self, scalar: ScalarType, value: float) -> Constant:
         return self.define(Constant(scalar, value))
 
     def compute(

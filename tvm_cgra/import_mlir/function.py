@@ -10,6 +10,7 @@ from ml_dtypes import bfloat16
 from tvm import tirx
 
 from tvm_cgra.errors import CgraError
+from tvm_cgra.import_mlir import ops  # noqa: F401  (registers the handlers)
 from tvm_cgra.import_mlir.bounds import check_bounds
 from tvm_cgra.import_mlir.builder import USUAL_SIZE, check_addressable
 from tvm_cgra.import_mlir.constants import static_bytes
@@ -17,14 +18,13 @@ from tvm_cgra.import_mlir.emit import Emitter, span_of
 from tvm_cgra.import_mlir.index import ONE, ZERO, Index, linearize, row_major_strides
 from tvm_cgra.import_mlir.integers import normalize
 from tvm_cgra.import_mlir.module import Module, operations_in, place_of, symbol_name
-from tvm_cgra.import_mlir.ops.branches import run_function
-from tvm_cgra.import_mlir.program import Node, Storage, Variable
+from tvm_cgra.import_mlir.program import Constant, Storage, Variable
 from tvm_cgra.import_mlir.scalar_type import I32, INDEX, ScalarType, element_type, scalar_type
 from tvm_cgra.import_mlir.sizes import depends_only_on_parameters
 from tvm_cgra.import_mlir.translator import Translator, Value
 from tvm_cgra.import_mlir.vectors import Vector, as_vector, materialize, shape_of
 from tvm_cgra.import_mlir.views import View, copy, has_identity_layout
-from tvm_cgra.ir.signature import Parameter, with_parameters
+from tvm_cgra.ir.signature import Parameter, with_bound_arguments, with_parameters
 
 Bindings = Mapping[str, float | str]
 
@@ -33,7 +33,7 @@ def import_function(module: Module, bind: Bindings) -> tirx.PrimFunc:
     t = Translator(module)
     place = place_of(module.entry.location, module.source)
     try:
-        parameters = _translate(t, bind)
+        parameters, fixed = _translate(t, bind)
     except CgraError as error:
         error.location = error.location or t.location or place
         raise
@@ -50,33 +50,38 @@ def import_function(module: Module, bind: Bindings) -> tirx.PrimFunc:
     ]
     attrs = {"global_symbol": symbol_name(module.entry), "s_tir": True}
     func = tirx.PrimFunc([], body, span=span_of(place)).with_attr(attrs)
-    return with_parameters(func, signature)
+    func = with_parameters(func, signature)
+    return with_bound_arguments(func, fixed) if fixed else func
 
 
-def _translate(t: Translator, bind: Bindings) -> dict[str, Variable | Storage]:
-    """Translate the entry function; returns its parameters by key."""
+def _translate(
+    t: Translator, bind: Bindings
+) -> tuple[dict[str, Variable | Storage], dict[str, float]]:
+    """Translate the entry function; returns its parameters and bound arguments by key."""
     source, region = t.module.source, t.module.entry.regions[0]
     arguments = list(region.blocks[0].arguments)
     names = [source.name_at(place_of(argument.location, source)) for argument in arguments]
     bound = _by_position(bind, names)
     parameters: dict[str, Variable | Storage] = {}
-    values = []
+    fixed: dict[str, float] = {}
+    values: list[Value] = []
     for position, argument in enumerate(arguments):
         t.location = place_of(argument.location, source)
         key = f"arg{position}"
         name = t.name_of(argument, key)
         if position in bound:
             values.append(_bound_value(t, name, argument.type, bound[position]))
+            fixed[key] = abs(values[-1].value) if values[-1].type.bits == 1 else values[-1].value
         else:
             parameters[key], value = _argument(t, name, argument)
             values.append(value)
     t.location = place_of(t.module.entry.location, source)
-    results = run_function(t, region, values)
+    results = t.run_region(region, values)
     t.location = place_of(operations_in(list(region.blocks)[-1])[-1].location, source)
     for position, value in enumerate(results):
         declared = t.module.entry.attributes["function_type"].value.results[position]
         parameters[f"result{position}"] = _result(t, f"result{position}", declared, value)
-    return parameters
+    return parameters, fixed
 
 
 def _by_position(bind: Bindings, names: list[str | None]) -> dict[int, float | str]:
@@ -94,7 +99,7 @@ def _by_position(bind: Bindings, names: list[str | None]) -> dict[int, float | s
     return bound
 
 
-def _bound_value(t: Translator, name: str, given: mlir.Type, value: float | str) -> Node:
+def _bound_value(t: Translator, name: str, given: mlir.Type, value: float | str) -> Constant:
     if isinstance(given, mlir.ShapedType):
         raise CgraError(f"cannot bind {name}: it is a {given}, and only scalars can be bound")
     scalar, text = scalar_type(given).signless, str(value).lower()

@@ -25,6 +25,8 @@ from tvm_cgra.import_mlir.program import (
 
 _LARGEST_REPEATED = 32
 _DEEPEST = 96
+_HALF_DEPTH = 8
+"""The levels that an operation on 16-bit floats becomes once its rounding is spelled out."""
 _STORES_COMPARED = 64
 
 
@@ -142,7 +144,8 @@ def _oversized(nodes: list[Node], statements: list[Statement], kept: set[Node]) 
     for node in nodes:
         inputs = node.inputs()
         size[node] = 1 + sum(size[operand] for operand in inputs)
-        depth[node] = 1 + max((depth[operand] for operand in inputs), default=0)
+        levels = _HALF_DEPTH if node.type.is_float and node.type.bits == 16 else 1
+        depth[node] = levels + max((depth[operand] for operand in inputs), default=0)
         if depth[node] > _DEEPEST or (uses[node] > 1 and size[node] > _LARGEST_REPEATED):
             oversized.add(node)
         if node in oversized or node in kept:

@@ -71,7 +71,9 @@ class Translator(Builder):
     def run_region(self, region: mlir.Region, arguments: Sequence[Value] = ()) -> list[Value]:
         """Translate a region; returns the operands of its terminator."""
         if len(region.blocks) > 1:
-            raise CgraError("a nested region with several blocks is not supported")
+            raise CgraError(
+                "unstructured control flow (cf.br) is not supported; mlir-opt --lift-cf-to-scf removes it"
+            )
         return self.values(self.run_block(region.blocks[0], arguments).operands)
 
     def run_block(self, block: mlir.Block, arguments: Sequence[Value]) -> mlir.Operation:
@@ -110,8 +112,6 @@ class Translator(Builder):
 
 _TERMINATORS = {
     "affine.yield",
-    "cf.br",
-    "cf.cond_br",
     "func.return",
     "gpu.return",
     "memref.alloca_scope.return",
@@ -120,7 +120,6 @@ _TERMINATORS = {
     "scf.reduce",
     "scf.reduce.return",
     "scf.yield",
-    "vector.yield",
 }
 
 

@@ -32,6 +32,10 @@ def axes(rank: int) -> list[Index]:
     return [Index.of(axis) for axis in _AXES[:rank]]
 
 
+def note_access(b: Builder, name: str, indices: Sequence[Index], shape: Sequence[Index]) -> None:
+    b.program.accesses.append(Access(b.now(), name, tuple(indices), tuple(shape)))
+
+
 @dataclass(frozen=True)
 class View:
     storage: Storage
@@ -70,17 +74,16 @@ class View:
         strides = storage.strides or row_major_strides(storage.shape)
         return storage.offset + linearize(self.locate(indices), strides)
 
-    def note_access(self, b: Builder, indices: Sequence[Index]) -> tuple[Index, ...]:
+    def _checked(self, b: Builder, indices: Sequence[Index]) -> tuple[Index, ...]:
         """Locate an element, and have its bounds checked."""
         located, name = self.locate(indices), self.storage.name
-        b.program.accesses.append(Access(b.now(), name, located, self.storage.shape))
+        note_access(b, name, located, self.storage.shape)
         if (located, self.storage.shape) != (tuple(indices), self.shape):
-            access = Access(b.now(), f"a view of {name}", tuple(indices), self.shape)
-            b.program.accesses.append(access)
+            note_access(b, f"a view of {name}", indices, self.shape)
         return located
 
     def load(self, b: Builder, indices: Sequence[Index]) -> Node:
-        storage, located = self.storage, self.note_access(b, indices)
+        storage, located = self.storage, self._checked(b, indices)
         if storage.is_constant and all(size == ONE for size in storage.shape):
             return b.constant(storage.type.signless, storage.contents.flat[0])
         return normalize(b, b.load(storage, located))
@@ -88,7 +91,7 @@ class View:
     def store(self, b: Builder, indices: Sequence[Index], value: Node) -> None:
         if self.storage.is_constant:
             raise CgraError(f"this writes to the constant {self.storage.name}")
-        b.store(self.storage, self.note_access(b, indices), value)
+        b.store(self.storage, self._checked(b, indices), value)
 
 
 def copy(b: Builder, source: View, target: View) -> None:

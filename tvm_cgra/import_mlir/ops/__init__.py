@@ -1,5 +1,7 @@
 """The handlers of MLIR's operations. Importing a module registers those it holds."""
 
-from tvm_cgra.import_mlir.ops import arith, branches, loops, memory, reshape
+from importlib import import_module
+from pkgutil import iter_modules
 
-__all__ = ["arith", "branches", "loops", "memory", "reshape"]
+for _module in iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 
 from iree.compiler import ir as mlir
@@ -18,10 +18,6 @@ from tvm_cgra.import_mlir.vectors import Vector
 from tvm_cgra.import_mlir.views import View
 
 _PRINTERS = ("print", "_mlir_ciface_print")
-
-
-def run_function(t: Translator, region: mlir.Region, arguments: Sequence[Value]) -> list[Value]:
-    return t.run_region(region, arguments)
 
 
 def _run_if_present(t: Translator, region: mlir.Region) -> list[Value]:
@@ -67,7 +63,7 @@ def _switch(t: Translator, op: mlir.Operation) -> list[Value]:
 
 @handles("scf.execute_region", "memref.alloca_scope")
 def _scope(t: Translator, op: mlir.Operation) -> list[Value]:
-    return run_function(t, op.regions[0], [])
+    return t.run_region(op.regions[0], [])
 
 
 @handles("func.call")
@@ -75,7 +71,7 @@ def _call(t: Translator, op: mlir.Operation) -> list[Value] | None:
     name = op.attributes["callee"].value
     body = t.module.symbols[name].regions[0]
     if len(body.blocks):
-        return run_function(t, body, t.values(op.operands))
+        return t.run_region(body, t.values(op.operands))
     if name.startswith(_PRINTERS) and not len(op.results):
         return _print(t, op)
     raise CgraError(f"@{name} is called, but has no body in this file")
