@@ -25,6 +25,7 @@ from tvm_cgra.analysis.pieces import (
 from tvm_cgra.analysis.plain import SOURCE_LOOPS
 from tvm_cgra.analysis.polynomial import Atom, Polynomial
 from tvm_cgra.errors import Location
+from tvm_cgra.ir.blocks import point_block, whole_region
 from tvm_cgra.ir.build import index, sequence
 from tvm_cgra.ir.visit import dtype_of, find_all, location_of, rewrite, substitute, uses
 
@@ -175,9 +176,7 @@ def _nest(
         for label, _, extent in axes
     ]
     store = substitute(store, {x[1].var: y.var for x, y in zip(axes, iterators, strict=True)})
-    loads = dict.fromkeys(map(Atom, find_all([store.value, store.indices], ir.TensorLoad)))
-    reads = [_point(load.expr) for load in loads]
-    block = s_tir.SBlock(iterators, reads, [_point(store)], name, store, span=store.span)
+    block = point_block(name, iterators, store, span=store.span)
     loops = [tirx.Var(label, "int32") for label, _, _ in axes]
     nest = s_tir.SBlockRealize(loops, True, block)
     for var, (_, _, extent) in zip(loops[::-1], axes[::-1], strict=True):
@@ -185,23 +184,13 @@ def _nest(
     return nest
 
 
-def _point(access: effects.Access) -> ir.Expr:
-    ranges = [ir.Range.from_min_extent(x, tirx.const(1, dtype_of(x))) for x in access.indices]
-    return tirx.BufferRegion(effects.buffer_of(access), ranges)
-
-
 def _opaque(name: str, body: tirx.Stmt, annotations: Mapping[str, Any] | None = None) -> tirx.Stmt:
     """A block that declares whole every buffer from outside that `body` reads or writes."""
     own = {stmt.buffer for stmt in find_all(body, tirx.AllocBuffer)}
     mentioned = [var for var in dict.fromkeys(find_all(body, tirx.Var)) if var not in own]
     reads, writes = (
-        [_whole(var) for var in mentioned if var in buffers]
+        [whole_region(var) for var in mentioned if var in buffers]
         for buffers in (effects.reads(body), effects.writes(body))
     )
     block = s_tir.SBlock([], reads, writes, name, body, annotations=annotations)
     return s_tir.SBlockRealize([], True, block)
-
-
-def _whole(buffer: tirx.Var) -> ir.Expr:
-    ranges = [ir.Range.from_min_extent(tirx.const(0, dtype_of(x)), x) for x in buffer.ty.shape]
-    return tirx.BufferRegion(buffer, ranges)

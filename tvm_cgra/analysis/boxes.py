@@ -72,7 +72,8 @@ class Box:
 def moved_groups(step: Vector, member: Member) -> tuple[bool, ...]:
     """For each group of the member's accesses, whether `step` moves it."""
     parts = iter(step)
-    return tuple(any([next(parts) for x in group for _ in x.indices]) for group in member.groups)
+    groups = [[next(parts) for x in group for _ in x.indices] for group in member.groups]
+    return tuple(map(any, groups))
 
 
 def find_box(nest: Nest, members: Sequence[Member]) -> Box:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from tvm import ir, tirx
 
@@ -27,12 +28,13 @@ from tvm_cgra.analysis.pieces import (
 )
 from tvm_cgra.analysis.sets import NotAffine, isl
 from tvm_cgra.analysis.temporaries import Rewriter
-from tvm_cgra.ir.build import index, statements
+from tvm_cgra.ir.build import counted, index, sequence, statements
 from tvm_cgra.ir.visit import find_all, location_of, uses
 
 _MAX_DEPTH = 16
 _MAX_STORES = 1024
 _MAX_FAMILIES = 64
+_MAX_NEIGHBOURS = 16
 
 _Reasons = dict[tirx.BufferStore, str]
 
@@ -41,14 +43,38 @@ def cut(body: tirx.Stmt, live_out: Buffers, around: Surroundings) -> list[Piece]
     """The pieces that do what `body` does."""
     stmts = statements(body)
     pieces = []
-    for stmt, live in zip(stmts, effects.live_after_each(stmts, live_out), strict=True):
-        if not isinstance(stmt, tirx.For):
-            pieces += _cut_inside(stmt, live, around)
-        elif around.host_loops:
-            pieces += _cut_loop(stmt, live, around)
-        else:
-            pieces += _cut_outermost(stmt, live, around)
+    pairs = zip(stmts, effects.live_after_each(stmts, live_out), strict=True)
+    for _, group in groupby(pairs, lambda pair: _arrays_written(pair[0])):
+        run = list(group)
+        apart = [piece for stmt, live in run for piece in _cut_statement(stmt, live, around)]
+        pieces += _cut_together([stmt for stmt, _ in run], run[-1][1], around, apart) or apart
     return fold(pieces, live_out, around.temporaries)
+
+
+def _arrays_written(stmt: tirx.Stmt) -> Buffers:
+    return frozenset(buffer for buffer in effects.writes(stmt) if buffer.ty.shape)
+
+
+def _cut_statement(stmt: tirx.Stmt, live: Buffers, around: Surroundings) -> list[Piece]:
+    if not isinstance(stmt, tirx.For):
+        return _cut_inside(stmt, live, around)
+    return (_cut_loop if around.host_loops else _cut_outermost)(stmt, live, around)
+
+
+def _cut_together(
+    stmts: list[tirx.Stmt], live: Buffers, around: Surroundings, apart: list[Piece]
+) -> list[Piece]:
+    """Neighbours, such as a blocked loop and its remainder, as one nest, if that joins pieces."""
+
+    def count(pieces: list[Piece]) -> int:
+        return len(list(leaves(pieces)))
+
+    if not 1 < len(stmts) <= _MAX_NEIGHBOURS or not holds(apart, (Product, Elementwise)):
+        return []
+    if not all(map(effects.is_movable, stmts)):
+        return []
+    together = _cut_statement(counted(tirx.Var("once", "int32"), 1, sequence(stmts)), live, around)
+    return together if not holds(together, Host) and count(together) < count(apart) else []
 
 
 def _cut_outermost(loop: tirx.For, live: Buffers, around: Surroundings) -> list[Piece]:

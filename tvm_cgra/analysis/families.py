@@ -9,14 +9,23 @@ from typing import Any
 from tvm import ir, tirx
 
 from tvm_cgra.analysis import effects, updates
-from tvm_cgra.analysis.boxes import TRIANGULAR, Axis, Box, Member, Unproven, find_box, moved_groups
+from tvm_cgra.analysis.boxes import (
+    TRIANGULAR,
+    Axis,
+    Box,
+    Member,
+    Unproven,
+    coordinates,
+    find_box,
+    moved_groups,
+)
 from tvm_cgra.analysis.contraction import _read_factor
 from tvm_cgra.analysis.nest import Nest, Statement
 from tvm_cgra.analysis.pieces import Control, Elementwise, Piece, Product
 from tvm_cgra.analysis.plain import Temporaries
 from tvm_cgra.analysis.polynomial import Polynomial, subscripts
 from tvm_cgra.analysis.sets import isl, union
-from tvm_cgra.ir.build import index, nothing
+from tvm_cgra.ir.build import counted, index, nothing
 from tvm_cgra.ir.visit import dtype_of, substitute, uses
 
 _RUN_TIME_STRIDE = 2**16
@@ -115,7 +124,7 @@ def _product(nest: Nest, family: Sequence[Statement], around: Surroundings) -> l
     copies, product = _with_plain_operands(product, around.temporaries)
     pieces: list[Piece] = [*copies, product]
     for axis in extra_depths:
-        loop = tirx.For(axis.var, index(0), axis.extent.expr(), tirx.ForKind.SERIAL, nothing())
+        loop = counted(axis.var, axis.extent.expr(), nothing())
         pieces = [Control(loop, (tuple(pieces),))]
     return _guarded(box, pieces)
 
@@ -182,11 +191,19 @@ def _check_axes(
     start = len(like.groups[0][0].indices)
     for group in like.groups[1:]:
         stop = start + sum(len(load.indices) for load in group)
-        long = (axis for axis in (*spatial, depth) if axis.extent.constant != 1)
-        steps = [axis.step[start:stop] for axis in long if any(axis.step[start:stop])]
-        if len(set(steps)) < len(steps):
+        if any(_slides(axis, depth, slice(start, stop)) for axis in spatial):
             raise Unproven("it is a convolution: the rows of one operand overlap")
         start = stop
+
+
+def _slides(axis: Axis, depth: Axis, operand: slice) -> bool:
+    """Whether a step along `axis` takes an operand part of the way along `depth`."""
+    step, deeper = axis.step[operand], depth.step[operand]
+    if not any(step) or not any(deeper) or 1 in (axis.extent.constant, depth.extent.constant):
+        return False
+    counts = coordinates(step, [deeper])
+    distance = abs(counts[0].constant or 0) if counts else 0
+    return 0 < distance < (depth.extent.constant or 2)
 
 
 def _with_plain_operands(

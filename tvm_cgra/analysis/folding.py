@@ -89,7 +89,11 @@ def _take_epilogue(
         return False
     if store.buffer == buffer:
         merged = _in_place(product, store)
-    elif buffer not in temporaries or buffer in live_out or any(buffer in later.reads for later in pieces[found + 1 :]):
+    elif (
+        buffer not in temporaries
+        or buffer in live_out
+        or any(buffer in later.reads for later in pieces[found + 1 :])
+    ):
         return False
     else:
         merged = _redirected(product, store)
@@ -170,7 +174,7 @@ def _replaced(expr: ir.Expr, buffer: tirx.Var, value: ir.Expr) -> ir.Expr:
 
 
 def _restated(piece: Piece, product: Product, stored: bool) -> tirx.BufferStore | None:
-    """A map's store in the product's axes, if it stores, or else loads, just the product's output."""
+    """A map's store in the product's axes, if it stores (or loads) just the product's output."""
     if isinstance(piece, Host) and isinstance(piece.stmt, tirx.BufferStore):
         piece = Elementwise((), piece.stmt)
     if not isinstance(piece, Elementwise) or effects.impure_calls(piece.store):

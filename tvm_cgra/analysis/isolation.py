@@ -11,6 +11,7 @@ from tvm_cgra.analysis.distribution import cut
 from tvm_cgra.analysis.families import Surroundings
 from tvm_cgra.analysis.pieces import Miss
 from tvm_cgra.analysis.plain import Temporaries, lower_to_plain, obstacle_in
+from tvm_cgra.analysis.shapes import recover_matrices
 from tvm_cgra.analysis.temporaries import Rewriter
 from tvm_cgra.ir.visit import find_all, location_of
 
@@ -45,5 +46,6 @@ def isolate_products(func: tirx.PrimFunc) -> Isolation:
     isolated = func.with_body(s_tir.SBlockRealize([], True, root), func.span).with_attr(
         "s_tir", True
     )
+    isolated = recover_matrices(isolated, [product.block for product in writer.products])
     misses = {(miss.location or id(miss), miss.reason): miss for miss in writer.misses}
     return Isolation(isolated, tuple(writer.products), tuple(writer.maps), tuple(misses.values()))
