@@ -13,7 +13,7 @@ from tvm import ir, s_tir, tirx
 from tvm_cgra.analysis import IsolatedProduct, Isolation
 from tvm_cgra.ir.build import Index, index
 from tvm_cgra.ir.linear import simplify
-from tvm_cgra.ir.visit import constant_of, find_all, rewrite, substitute
+from tvm_cgra.ir.visit import constant_of, find_all, mutate, rewrite, substitute
 from tvm_cgra.report import Placement, ProductReport
 from tvm_cgra.target.plan import ELEMENTWISE, TILE, Plan
 
@@ -82,7 +82,7 @@ def count_macs(isolation: Isolation, sizes: Mapping[tirx.Var, int]) -> int:
         extents.pop()
         return node
 
-    tvm_ffi.structural_mutate(isolation.func.body, [((tirx.For, s_tir.SBlock), visit)])
+    mutate(isolation.func.body, (tirx.For, s_tir.SBlock), visit)
     return total
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tvm_cgra.errors import Location
+from tvm_cgra.errors import CgraError, Location
 
 
 def find_all(root: Any, kind: type | tuple[type, ...]) -> list[Any]:
@@ -26,7 +26,37 @@ def rewrite(
     outer_first: bool = False,
 ) -> Any:
     """`root` with each node of `kind` passed through `replace`, by default inner nodes first."""
-    return tvm_ffi.structural_map(root, (kind, replace), order="pre" if outer_first else "post")
+    order = "pre" if outer_first else "post"
+    return _traverse(lambda call: tvm_ffi.structural_map(root, (kind, call), order=order), replace)
+
+
+def mutate(root: Any, kind: type | tuple[type, ...], visit: Callable[[Any, Any], Any]) -> Any:
+    """Like `rewrite`, but `visit(node, mutator)` goes inward only by `mutator.default_mutate`."""
+
+    def traversal(call: Callable[..., Any]) -> Any:
+        # TVM counts a callback's parameters to decide what to pass it.
+        return tvm_ffi.structural_mutate(root, [(kind, lambda node, mutator: call(node, mutator))])
+
+    return _traverse(traversal, visit)
+
+
+def _traverse(traversal: Callable[[Callable[..., Any]], Any], callback: Callable[..., Any]) -> Any:
+    """Run a traversal, and raise a callback's refusal whole: TVM would keep only its text."""
+    refusals: list[CgraError] = []
+
+    def call(*arguments: Any) -> Any:
+        try:
+            return callback(*arguments)
+        except CgraError as refusal:
+            refusals.append(refusal)
+            raise
+
+    try:
+        return traversal(call)
+    except Exception:
+        if refusals:
+            raise refusals[0] from None
+        raise
 
 
 def substitute(root: Any, values: Mapping[tirx.Var, Any]) -> Any:

@@ -13,7 +13,15 @@ from tvm_cgra.ir.blocks import point_block, scope_block, with_body
 from tvm_cgra.ir.build import index, sequence
 from tvm_cgra.ir.linear import provably_equal
 from tvm_cgra.ir.tiles import Tile, read_tile
-from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, perfect_nest, substitute, uses
+from tvm_cgra.ir.visit import (
+    constant_of,
+    dtype_of,
+    find_all,
+    mutate,
+    perfect_nest,
+    substitute,
+    uses,
+)
 from tvm_cgra.target.plan import TILE
 
 OWN_ACCUMULATORS = "cgra.own_accumulators"
@@ -35,7 +43,7 @@ def hold_accumulators(body: tirx.Stmt) -> tirx.Stmt:
         enclosing[loop.loop_var] = ir.Range.from_min_extent(loop.min, loop.extent)
         return loop if TILE in loop.annotations else mutator.default_mutate(loop)
 
-    return tvm_ffi.structural_mutate(body, [(tirx.For, visit_loop)])
+    return mutate(body, tirx.For, visit_loop)
 
 
 def _finished_tile(loop: tirx.For) -> Tile | None:

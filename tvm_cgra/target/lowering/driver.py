@@ -29,7 +29,15 @@ from tvm_cgra.ir.build import (
 )
 from tvm_cgra.ir.linear import simplify
 from tvm_cgra.ir.signature import Parameter, parameters_of, with_parameters
-from tvm_cgra.ir.visit import distinct, find_all, rewrite, rewrite_marks, uses, written_buffers
+from tvm_cgra.ir.visit import (
+    distinct,
+    find_all,
+    mutate,
+    rewrite,
+    rewrite_marks,
+    uses,
+    written_buffers,
+)
 from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks, registers
 from tvm_cgra.target.lowering.dataflow import Dataflow, read_dataflow
@@ -90,7 +98,7 @@ class _Driver:
             return stmt
 
         kinds = (tirx.For, tirx.While, tirx.IfThenElse, tirx.AttrStmt)
-        return tvm_ffi.structural_mutate(body, [(kinds, visit)])
+        return mutate(body, kinds, visit)
 
     def _configured(
         self, region: tirx.Stmt, flow: Dataflow, varies: Callable[[ir.Expr], bool]
