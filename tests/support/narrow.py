@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from support.fabric import STRELA
 
 import tvm_cgra
 from tvm_cgra import schedules
@@ -66,13 +67,13 @@ func.func @product(%A: {a}, %B: {b}, %C: {c}{sizes}) {{
   return
 }}"""
 
-    def compile(self, plan=None, target="cgra", **options):
+    def compile(self, plan=None, target=STRELA, **options):
         func = tvm_cgra.import_text(self.mlir())
         if plan is None:
             return tvm_cgra.compile(func, target=target, require_offload=True, **options)
         sch = tvm_cgra.create_schedule(func)
         schedules.accumulate_from_beta(sch, "product0")
-        schedules.stream_product(sch, "product0", plan, device=tvm_cgra.load_device(target))
+        schedules.stream_product(sch, "product0", plan, device=target)
         return tvm_cgra.compile(func, target=target, schedule=sch)
 
     def inputs(self, a=None, b=None, seed=0):
