@@ -48,7 +48,8 @@ def families_of(nest: Nest) -> list[list[Statement]]:
         key: Any = statement
         if isinstance(store := statement.stmt, tirx.BufferStore):
             found = updates.read_update(store, nest.variables)
-            key = store.buffer, found.key if found else updates.outline(store.value, nest.variables)
+            value = updates.in_standard_order(store.value, nest.variables)
+            key = store.buffer, found.key if found else updates.outline(value, nest.variables)
         groups.setdefault(key, []).append(statement)
     return list(groups.values())
 
@@ -73,11 +74,14 @@ def _elementwise(nest: Nest, family: Sequence[Statement], around: Surroundings) 
     store, variables = family[0].stmt, nest.variables
     if uses(updates.outline(store.value, variables).expr, variables):
         raise Unproven("it computes with its loop variables")
-    if len({updates.outline(x.stmt.value, variables) for x in family}) > 1:
+    values = [x.stmt.value for x in family]
+    if len(values) > 1:
+        values = [updates.in_standard_order(value, variables) for value in values]
+    if len({updates.outline(value, variables) for value in values}) > 1:
         raise Unproven("its statements differ")
     members = [
-        Member(x, ((effects.element_of(x.stmt),), updates.moving_loads(x.stmt.value, variables)))
-        for x in family
+        Member(x, ((effects.element_of(x.stmt),), updates.moving_loads(value, variables)))
+        for x, value in zip(family, values, strict=True)
     ]
     stored = union(nest.touched(x, x.stmt) for x in family)
     touching = (
@@ -87,12 +91,11 @@ def _elementwise(nest: Nest, family: Sequence[Statement], around: Surroundings) 
         raise Unproven("its iterations depend on each other")
     box = _box_of(nest, members, around)
     output, *loads = box.loads(members[0])
-    value = updates.with_loads(store.value, variables, iter(loads))
+    value = updates.with_loads(values[0], variables, iter(loads))
     axes = sorted(box.axes, key=lambda axis: _stride(output, axis), reverse=True)
-    if not axes:
-        raise Unproven("it has no loop")
     mapped = Elementwise(
-        tuple(axes), tirx.BufferStore(store.buffer, value, output.indices, store.span)
+        tuple(axes or [_unit_axis()]),
+        tirx.BufferStore(store.buffer, value, output.indices, store.span),
     )
     return _guarded(box, [mapped])
 
@@ -168,9 +171,13 @@ def _assign_roles(
     return (*batch, row, column, depth), [axis for axis in left if axis not in batch], swapped
 
 
+def _unit_axis() -> Axis:
+    return Axis(tirx.Var("unit", "int32"), Polynomial.of(1))
+
+
 def _take_longest(axes: list[Axis]) -> Axis:
     if not axes:
-        return Axis(tirx.Var("unit", "int32"), Polynomial.of(1))
+        return _unit_axis()
     longest = max(reversed(axes), key=lambda axis: _magnitude(axis.extent))
     axes.remove(longest)
     return longest

@@ -42,8 +42,11 @@ def _join_versions(pieces: Sequence[Piece]) -> list[Piece]:
     joined: list[Piece] = []
     for piece in pieces:
         last = joined[-1] if joined else None
-        both = isinstance(last, Versioned) and isinstance(piece, Versioned)
-        if both and not uses(piece.conditions, last.writes):
+        if (
+            isinstance(last, Versioned)
+            and isinstance(piece, Versioned)
+            and not uses(piece.conditions, last.writes)
+        ):
             source = sequence([last.source, piece.source])
             joined[-1] = Versioned(
                 last.conditions + piece.conditions, last.pieces + piece.pieces, source

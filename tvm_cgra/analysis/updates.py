@@ -60,6 +60,16 @@ def outline(expr: ir.Expr, variables: Variables) -> Atom:
     return Atom(with_loads(expr, variables, blank))
 
 
+def in_standard_order(expr: ir.Expr, variables: Variables) -> ir.Expr:
+    """`expr` with the two operands of each sum and product sorted, which changes no value."""
+
+    def rank(operand: ir.Expr) -> list[str]:
+        nodes = find_all(outline(operand, variables).expr, ir.Expr)
+        return [node.name if isinstance(node, tirx.Var) else type(node).__name__ for node in nodes]
+
+    return rewrite(expr, (tirx.Add, tirx.Mul), lambda x: type(x)(*sorted((x.a, x.b), key=rank)))
+
+
 def read_multiplication(term: Term, variables: Variables) -> Multiplication | None:
     moving = [factor for factor in term.factors if uses(factor, variables)]
     if len(moving) < 2 or not all(moving_loads(factor, variables) for factor in moving):
