@@ -162,3 +162,16 @@ def test_metaschedules_clean_up_deletes_nothing_else(func, tmp_path, monkeypatch
         assert list(Path(built.artifact_path).parent.iterdir()) == []
         ms.utils.remove_build_dir(built.artifact_path)
     assert (tmp_path / "mine").exists()
+
+
+def test_a_database_of_the_first_release_still_applies():
+    folder = Path(__file__).with_name("version1")
+    func = tvm_cgra.import_file(folder / "gemm.mlir")
+    records = tuning.TuningDatabase(folder, tuning.Task(func)).get_all_tuning_records()
+    assert len(records) == 3
+    for record in records:
+        sch = tvm_cgra.create_schedule(func)
+        record.trace.apply_to_schedule(sch, remove_postproc=False)
+        (product,) = tvm_cgra.compile(func, schedule=sch).report.products
+        assert product.placement == "cgra"
+        assert product.reason != "tile by tile"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
+import textwrap
 import weakref
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from tvm.s_tir.meta_schedule.runner import PyRunner, RunnerFuture, RunnerInput, 
 from tvm_cgra.errors import CgraError
 from tvm_cgra.pipeline import Lowering, sole_function
 from tvm_cgra.tuning.task import Task
+
+_LONGEST_REASON = 200
 
 # Ctrl-C inside TVM would come out as a RuntimeError, and be stored as a candidate's failure.
 tvm_ffi.register_error("KeyboardInterrupt", KeyboardInterrupt)
@@ -64,7 +67,8 @@ class SimulatorRunner(PyRunner):
 
 def describe_failure(error: Exception) -> str:
     """Why a candidate does not count. Even a fault of the compiler only rules out that one."""
-    return error.message if isinstance(error, CgraError) else f"{error!r:.200}"
+    message = error.message if isinstance(error, CgraError) else repr(error)
+    return textwrap.shorten(message, _LONGEST_REASON)
 
 
 def _finished(result: RunnerResult) -> RunnerFuture:
