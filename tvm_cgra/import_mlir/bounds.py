@@ -107,8 +107,8 @@ class _Formulas:
     def assumptions(self) -> str:
         """The parameters' values that count: an empty run does not excuse a loop."""
         facts = [
-            f"{1 if variable in self._sizes else variable.range[0]} <= {name} <= {variable.range[1]}"
-            for variable, name in self.parameters.items()
+            f"{1 if var in self._sizes else var.range[0]} <= {name} <= {var.range[1]}"
+            for var, name in self.parameters.items()
         ]
         return " and ".join(["true", *facts])
 

@@ -202,9 +202,9 @@ def _logical(b: Builder, name: str, x: Node, y: Node) -> Node:
 
 def _ceiling_quotient(b: Builder, x: Node, y: Node, signed: bool) -> Node:
     scalar = x.type
-    if scalar == INDEX and y.form.range[0] > 0 and (signed or x.form.range[0] >= 0):
-        if x.form.range[1] + y.form.range[1] <= INDEX.range[1]:
-            return b.value_of(ceildiv(x.form, y.form))
+    fits = x.form.range[1] + y.form.range[1] <= INDEX.range[1]
+    if scalar == INDEX and fits and y.form.range[0] > 0 and (signed or x.form.range[0] >= 0):
+        return b.value_of(ceildiv(x.form, y.form))
     floor = binary(b, "floordivsi" if signed else "divui", x, y)
     inexact = compare(b, "ne", binary(b, "muli", floor, y), x)
     return binary(b, "addi", floor, resize(b, inexact, scalar, signed=False))

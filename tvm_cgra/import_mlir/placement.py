@@ -54,13 +54,18 @@ class _Writes:
         for store in stores:
             self._stores[store.storage.alias_class].append(store)
 
-    def may_change(self, storage: Storage, indices: Sequence[Index], start: int, end: int) -> bool:
+    def between(self, storage: Storage, start: int, end: int) -> list[Store]:
+        """The stores in a span of time, but just one more than are worth comparing."""
         stores = self._stores[storage.alias_class]
         first = bisect_right(stores, start, key=lambda store: store.point.time)
         last = bisect_left(stores, end, key=lambda store: store.point.time)
-        if last - first > _STORES_COMPARED:
-            return True
-        return not all(_misses(store, storage, indices) for store in stores[first:last])
+        return stores[first : min(last, first + _STORES_COMPARED + 1)]
+
+    def may_change(self, storage: Storage, indices: Sequence[Index], start: int, end: int) -> bool:
+        stores = self.between(storage, start, end)
+        return len(stores) > _STORES_COMPARED or not all(
+            _misses(store, storage, indices) for store in stores
+        )
 
 
 def _misses(store: Store, storage: Storage, indices: Sequence[Index]) -> bool:
@@ -85,9 +90,8 @@ def _read_originals(program: Program, writes: _Writes) -> None:
     for node in program.nodes:
         if isinstance(node, Load) and (original := node.original):
             until = _needed_until(original.copied, node.point)
-            if not writes.may_change(
-                original.storage, original.indices, original.copied.time, until
-            ):
+            # The copy outlives the loops in these subscripts, so they rule out no store.
+            if not writes.between(original.storage, original.copied.time, until):
                 node.storage, node.indices = original.storage, original.indices
 
 

@@ -71,9 +71,7 @@ class Translator(Builder):
     def run_region(self, region: mlir.Region, arguments: Sequence[Value] = ()) -> list[Value]:
         """Translate a region; returns the operands of its terminator."""
         if len(region.blocks) > 1:
-            raise CgraError(
-                "unstructured control flow (cf.br) is not supported; mlir-opt --lift-cf-to-scf removes it"
-            )
+            raise CgraError("unstructured control flow (cf.br) is not supported; use scf loops")
         return self.values(self.run_block(region.blocks[0], arguments).operands)
 
     def run_block(self, block: mlir.Block, arguments: Sequence[Value]) -> mlir.Operation:

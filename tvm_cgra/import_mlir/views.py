@@ -64,7 +64,7 @@ class View:
         subscripts = self.locate(indices)
         if any(subscript.size > _LARGEST_SUBSCRIPT for subscript in subscripts):
             raise CgraError(
-                f"this chain of views needs a subscript past the limit of {_LARGEST_SUBSCRIPT} terms"
+                f"these views need a subscript past the limit of {_LARGEST_SUBSCRIPT} terms"
             )
         return View(self.storage, tuple(shape), subscripts)
 
