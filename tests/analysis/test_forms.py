@@ -274,7 +274,7 @@ PRIMITIVES = {
     "fuse": lambda s, block, i, j, k: s.annotate(s.fuse(i, j), "note", 1),
     "blockize": lambda s, block, i, j, k: s.blockize(j),
     "cache_read": lambda s, block, i, j, k: s.cache_read(block, 1, "global"),
-    "cache_write": lambda s, block, i, j, k: s.cache_write(block, 0, "global"),
+    "cache_write": lambda s, block, i, j, k: s.cache_write("map0", 0, "global"),
     "vectorize": lambda s, block, i, j, k: (s.reorder(k, j), s.vectorize(j)),
     "parallel": lambda s, block, i, j, k: s.parallel(i),
 }
@@ -282,12 +282,10 @@ PRIMITIVES = {
 
 @pytest.mark.parametrize("primitive", PRIMITIVES)
 def test_tvm_primitives_apply_amid_host_statements(primitive):
-    # TVM caches only a buffer with one writer, and takes only a block with a T.init for a
-    # reduction when it checks that a loop may be parallel.
-    start = "" if primitive == "cache_write" else "for i, j in T.grid(5, 6): C[i, j] = D[t, j]"
-    func = function(
-        f"for t in range(2):\n  A[0, t] = C[t, 0]\n  {start}\n  {UPDATE}\nB[0, 0] = C[1, 1]"
-    )
+    start = "for i, j in T.grid(5, 6): C[i, j] = D[t, j]"
+    after = "B[0, 0] = C[1, 1]\nfor i in range(8): D[0, i] = C[0, i]"
+    func = function(f"for t in range(2):\n  A[0, t] = C[t, 0]\n  {start}\n  {UPDATE}\n{after}")
+    # TVM's check of a parallel loop takes only a block with a T.init for a reduction.
     checks = primitive not in ("vectorize", "parallel")
     schedule = s_tir.Schedule(isolate_products(func).func, enable_check=checks)
     block = schedule.get_sblock("product0")

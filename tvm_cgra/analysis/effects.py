@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvm import ir, s_tir, tirx
 
@@ -13,7 +13,7 @@ from tvm_cgra.ir.build import statements
 from tvm_cgra.ir.visit import constant_of, find_all, is_buffer, same, substitute, uses
 
 Buffers = frozenset[tirx.Var]
-Access = ir.TensorLoad | tirx.BufferStore
+Access: TypeAlias = ir.TensorLoad | tirx.BufferStore
 
 _IMMOVABLE = (tirx.Bind, tirx.AllocBuffer, tirx.AssertStmt, tirx.AttrStmt, s_tir.SBlock)
 _PURE = 1

@@ -193,7 +193,7 @@ def _check_axes(
             elements = elements.project_out(isl().dim_type.out, position, 1)
     if not elements.is_single_valued():
         raise Unproven("different rows or columns add to one element of its output")
-    if not any(axis.step for axis in spatial) and uses(like.groups, around.host_loops):
+    if all(axis.extent.constant == 1 for axis in spatial) and uses(like.groups, around.host_loops):
         raise Unproven("the loops around it leave no more than a dot product")
     start = len(like.groups[0][0].indices)
     for group in like.groups[1:]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvm import ir, tirx
 
@@ -15,7 +15,7 @@ from tvm_cgra.analysis.terms import Term
 from tvm_cgra.errors import Location
 from tvm_cgra.ir.visit import dtype_of
 
-Extent = int | ir.Expr
+Extent: TypeAlias = int | ir.Expr
 
 
 @dataclass(frozen=True, eq=False)

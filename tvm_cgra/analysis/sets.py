@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache, reduce
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvm import ir, tirx
 
@@ -46,7 +46,9 @@ _OPERATORS = {
     "gt": tirx.GT,
 }
 
-Set = Map = Value = Any
+Set: TypeAlias = Any
+Map: TypeAlias = Any
+Value: TypeAlias = Any
 """isl's Set, Map and PwAff."""
 Loops = Mapping[tirx.Var, int]
 """The dimension that holds each loop variable."""

@@ -51,15 +51,14 @@ def recover_matrices(func: tirx.PrimFunc, products: Collection[str]) -> tirx.Pri
         flat = effects.buffer_of(node)
         if flat not in matrices:
             return node
-        if isinstance(node, ir.TensorRegion):
-            (span,) = node.region
-            if constant_of(span.extent) != 1:
+        is_region = isinstance(node, ir.TensorRegion)
+        subscript = node.region[0].min if is_region else node.indices[0]
+        place = _row_and_column(subscript, widths[flat], ranges)
+        if is_region:
+            if place is None or constant_of(node.region[0].extent) != 1:
                 return whole_region(matrices[flat])
-            place = _row_and_column(span.min, widths[flat], ranges) or []
-            return tirx.BufferRegion(
-                matrices[flat], [ir.Range.from_min_extent(x, 1) for x in place]
-            )
-        place = _row_and_column(node.indices[0], widths[flat], ranges)
+            points = [ir.Range.from_min_extent(position, 1) for position in place]
+            return tirx.BufferRegion(matrices[flat], points)
         if isinstance(node, ir.TensorLoad):
             return tirx.BufferLoad(matrices[flat], place, node.span)
         return tirx.BufferStore(matrices[flat], node.value, place, node.span)
