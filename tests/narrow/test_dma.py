@@ -61,6 +61,13 @@ def test_a_wrong_transfer_is_diagnosed(changes, message):
         start(Soc(STRELA), 8, 8, **changes)
 
 
+def test_padding_on_the_right_outlasts_its_register():
+    soc = Soc(STRELA)
+    soc.write(STRELA.dma_base + DmaRegister.PAD_RIGHT, 4)
+    with pytest.raises(DeviceFault, match="spoils the next transfer"):
+        start(soc, 8, 8)
+
+
 @pytest.mark.parametrize(
     ("register", "message"),
     [(STRELA.dma_base, "wait for its ready bit"), (STRELA.registers.control, "run at once")],

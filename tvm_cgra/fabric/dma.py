@@ -52,7 +52,6 @@ GATHERING = {
     DmaRegister.TRIGGERS: 0,
     DmaRegister.MODE: 0,
     DmaRegister.INTERRUPTS: 0,
-    DmaRegister.PAD_TOP: 0,
     DmaRegister.PAD_BOTTOM: 0,
     DmaRegister.PAD_RIGHT: 0,
     DmaRegister.PAD_LEFT: 0,

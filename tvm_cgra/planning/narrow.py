@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 from tvm_cgra.fabric.device import Device
@@ -13,14 +12,17 @@ from tvm_cgra.target.lowering.streams import element_of
 from tvm_cgra.target.plan import Plan
 
 
-def density_variants(product: Product, plan: Plan, device: Device) -> Iterator[Plan]:
+def density_variants(product: Product, plan: Plan, device: Device) -> list[Plan]:
     """`plan` with each number of elements in a word that the types and the PEs allow."""
-    yield plan
-    if pes_for_fields(plan) <= device.pes:
-        elements = element_of(product.a), element_of(product.b)
-        for per_word in range(2, MOST_PER_WORD + 1):
-            if fit_fields(*elements, per_word):
-                yield replace(plan, per_word=per_word)
+    if pes_for_fields(plan) > device.pes:
+        return [plan]
+    elements = element_of(product.a), element_of(product.b)
+    counts = [count for count in range(2, MOST_PER_WORD + 1) if fit_fields(*elements, count)]
+    # Shared words cost a short sum little and halve a long one, so a sum of unknown length gets
+    # them. Single tiles stay on offer, for a fabric that routes nothing else.
+    if not counts or product.depth.size is not None or plan.order == "tiles":
+        counts.insert(0, 1)
+    return [replace(plan, per_word=count) for count in counts]
 
 
 def term_node(graph: Graph, a: Stream, b: Stream, plan: Plan) -> Stream:

@@ -26,7 +26,7 @@ from tvm_cgra.target.plan import Plan
 
 _PIPELINE = 12
 """What the depth of a graph that gathers narrow elements adds to a launch."""
-_DMA_SETUP, _DMA_TRANSFER = 80, 28
+_DMA_SETUP, _DMA_TRANSFER = 70, 28
 _DMA_CLASHES = 0.26
 _HOST_ROW_SUM = 9
 _ROW_SUM_PES = 8
@@ -106,7 +106,8 @@ class _Copy:
         words = self.rows * packed_words(self.depth, self.plan)
         if self.plan.packer == "host" or self.device.pes < _ROW_SUM_PES:
             return self.ports * words * _HOST_ROW_SUM
-        return self.ports * (CONFIGURE + LAUNCH + _PIPELINE + words)
+        launches = math.ceil(self.ports / (self.device.pes // _ROW_SUM_PES))
+        return launches * (CONFIGURE + LAUNCH + _PIPELINE + words)
 
     def repeating(self, rows: int) -> float:
         words = rows * packed_words(self.depth, self.plan)

@@ -20,6 +20,8 @@ _MESSAGES = {
     Problem.DMA_OUT_OF_BOUNDS: "the DMA" + _OUTSIDE,
     Problem.DMA_SETTING: "the DMA is started with {detail:#x} in its register at offset "
     "{subject:#x}; only a transfer of a matrix into consecutive words is simulated",
+    Problem.DMA_STILL_PADS: "the DMA was set to pad on the right, which spoils the next transfer; "
+    "reset it with a transfer that pads at the top",
     Problem.DMA_BUSY: "a register of the DMA is written during a transfer; wait for its ready bit",
     Problem.DMA_BESIDE_FABRIC: "the DMA and the fabric run at once, which is not simulated",
     Problem.RECONFIGURED_WITH_STREAMS: "a bitstream is loaded while {port} has a size, so stray "

@@ -14,15 +14,19 @@ from tvm_cgra.fabric.simulator.state import Counter, Phase, Problem
 _READ_MASTER, _WRITE_MASTER = 3, 4
 _READ_AHEAD_WORDS = 3
 _START_AND_END_CYCLES = 4
-_WIDTHS = {
+_SIZES = (DmaRegister.ROW_BYTES, DmaRegister.ROWS_BYTES)
+_MOST = {
     DmaRegister.ROW_BYTES: dma.MOST_BYTES,
     DmaRegister.ROWS_BYTES: dma.MOST_BYTES,
+    DmaRegister.SOURCE_TYPE: len(dma.ELEMENT_BITS) - 1,
+}
+_MOST_IF_USED = {
     DmaRegister.SOURCE_SHORT_STEP: dma.MOST_SHORT_STEP,
     DmaRegister.SOURCE_LONG_STEP: dma.MOST_LONG_STEP,
-    DmaRegister.SOURCE_TYPE: len(dma.ELEMENT_BITS) - 1,
     DmaRegister.SIGN_EXTEND: 1,
     DmaRegister.TRANSPOSED: 1,
 }
+"""The settings that make no difference to a transfer of one word."""
 
 
 def is_busy(machine: Machine) -> Expr:
@@ -37,6 +41,8 @@ def access_register(
         with kernel.when(is_busy(machine)):
             machine.report(Problem.DMA_BUSY)
         state.dma[offset >> 2] = value
+        with kernel.when(offset == int(DmaRegister.PAD_RIGHT), value != 0):
+            state.dma_still_pads = 1
         with kernel.when(offset == int(DmaRegister.ROW_BYTES), value != 0):
             _start(machine)
     with kernel.otherwise():
@@ -54,8 +60,17 @@ def _start(machine: Machine) -> None:
         machine.report(Problem.DMA_BESIDE_FABRIC)
     size = kernel.let(WORD_BYTES >> (_setting(machine, DmaRegister.SOURCE_TYPE) & 3))
     wrong = {r: _setting(machine, r) != value for r, value in dma.GATHERING.items()}
-    wrong |= {r: cast("uint32", _setting(machine, r)) > most for r, most in _WIDTHS.items()}
-    for register in (DmaRegister.ROW_BYTES, DmaRegister.ROWS_BYTES):
+    wrong |= {r: cast("uint32", _setting(machine, r)) > most for r, most in _MOST.items()}
+    is_one_word = all_of(
+        size == WORD_BYTES, *(_setting(machine, register) == WORD_BYTES for register in _SIZES)
+    )
+    for register, most in _MOST_IF_USED.items():
+        is_cut = cast("uint32", _setting(machine, register)) > most
+        wrong[register] = all_of(is_cut, negation(is_one_word))
+    pads = _setting(machine, DmaRegister.PAD_TOP) != 0
+    pads_a_word = all_of(is_one_word, _setting(machine, DmaRegister.PAD_TOP) == WORD_BYTES)
+    wrong[DmaRegister.PAD_TOP] = all_of(pads, negation(pads_a_word))
+    for register in _SIZES:
         count = _setting(machine, register)
         wrong[register] = any_of(wrong[register], count == 0, (count & size - 1) != 0)
     culprit = kernel.variable(-1)
@@ -63,16 +78,18 @@ def _start(machine: Machine) -> None:
         culprit.value = choose(is_wrong, int(register), culprit.value)
     with kernel.when(culprit.value >= 0):
         machine.report(Problem.DMA_SETTING, culprit.value, state.dma[culprit.value >> 2])
+    with kernel.when(state.dma_still_pads != 0, negation(pads)):
+        machine.report(Problem.DMA_STILL_PADS)
+    state.dma_still_pads = 0
     with kernel.when(state.fault == 0):
-        _transfer(machine, size)
+        _transfer(machine, size, pads)
 
 
-def _transfer(machine: Machine, size: Expr) -> None:
+def _transfer(machine: Machine, size: Expr, pads: Expr) -> None:
     """Each turn is a cycle of the reader and the writer, which a short queue joins."""
     kernel, state = machine.kernel, machine.state
     length, rows = (
-        kernel.let(tirx.truncdiv(_setting(machine, register), size))
-        for register in (DmaRegister.ROW_BYTES, DmaRegister.ROWS_BYTES)
+        kernel.let(tirx.truncdiv(_setting(machine, register), size)) for register in _SIZES
     )
     short, long = (
         _setting(machine, step)
@@ -81,7 +98,8 @@ def _transfer(machine: Machine, size: Expr) -> None:
     is_transposed = _setting(machine, DmaRegister.TRANSPOSED) != 0
     source, row_start = (kernel.variable(_setting(machine, DmaRegister.SOURCE)) for _ in range(2))
     filled, written = (kernel.variable(_setting(machine, DmaRegister.TARGET)) for _ in range(2))
-    row, column, held, arriving = (kernel.variable(0) for _ in range(4))
+    row = kernel.variable(choose(pads, -1, 0))
+    column, held, arriving = (kernel.variable(0) for _ in range(3))
     state.dma_end = state.counters[Counter.TOTAL] + _START_AND_END_CYCLES
     with kernel.repeat_while(
         any_of(row.value < rows, filled.value != written.value), state.fault == 0
@@ -97,15 +115,17 @@ def _transfer(machine: Machine, size: Expr) -> None:
             arriving.value = reads
             state.dma_end += 1
             with kernel.when(reads):
-                machine.memory_words[filled.value >> 2] = _element(machine, source.value, size)
+                element = _element(machine, source.value, size)
+                machine.memory_words[filled.value >> 2] = choose(row.value < 0, 0, element)
                 filled.value += WORD_BYTES
                 column.value += 1
                 with kernel.when(column.value < length):
                     source.value = wrapping_sum(source.value, choose(is_transposed, long, short))
                 with kernel.otherwise():
-                    row_start.value = wrapping_sum(row_start.value, short)
-                    onward = wrapping_sum(source.value, long)
-                    source.value = choose(is_transposed, row_start.value, onward)
+                    with kernel.when(row.value >= 0):
+                        row_start.value = wrapping_sum(row_start.value, short)
+                        onward = wrapping_sum(source.value, long)
+                        source.value = choose(is_transposed, row_start.value, onward)
                     row.value += 1
                     column.value = 0
 

@@ -89,17 +89,18 @@ class Problem(IntEnum):
     DMA_SETTING = 7
     DMA_BUSY = 8
     DMA_BESIDE_FABRIC = 9
+    DMA_STILL_PADS = 10
     # The hazards, which stop it in strict mode only.
-    RECONFIGURED_WITH_STREAMS = 10
-    RECONFIGURED_WITH_START = 11
-    ZERO_STRIDE = 12
-    OFFSET_WRAPS = 13
-    SIZE_CUT = 14
-    LIVE_STREAM_REWRITTEN = 15
-    CONTROL_DURING_RUN = 16
-    START_DURING_RUN = 17
-    ARITHMETIC_SHIFT = 18
-    LOAD_CUT_SHORT = 19
+    RECONFIGURED_WITH_STREAMS = 11
+    RECONFIGURED_WITH_START = 12
+    ZERO_STRIDE = 13
+    OFFSET_WRAPS = 14
+    SIZE_CUT = 15
+    LIVE_STREAM_REWRITTEN = 16
+    CONTROL_DURING_RUN = 17
+    START_DURING_RUN = 18
+    ARITHMETIC_SHIFT = 19
+    LOAD_CUT_SHORT = 20
 
     @property
     def is_hazard(self) -> bool:
@@ -143,7 +144,9 @@ def state_layout(device: Device) -> np.dtype:
         **dict.fromkeys(["pointer", "best_request", "next_pointer"], (banks,)),
         # The control unit.
         **dict.fromkeys(["phase", "control", "mode", "status", "bitstream", "configured"], ()),
+        # The DMA.
         "dma": (dma.WINDOW_BYTES // WORD_BYTES,),
+        "dma_still_pads": (),
         # The simulation itself.
         **dict.fromkeys(["strict", "ideal_memory", "fault", "settled", "quiet_cycles"], ()),
         **dict.fromkeys(["seen", "subject", "detail"], (len(Problem),)),

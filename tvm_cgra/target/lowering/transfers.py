@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 
 from tvm_cgra.fabric import dma
-from tvm_cgra.fabric.device import Device
+from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.fabric.dma import DmaRegister
 from tvm_cgra.ir.build import Bindings, Index, index, marked, nothing, sequence, statements
 from tvm_cgra.ir.linear import provably_equal, simplify, stride_of
 from tvm_cgra.ir.visit import constant_of, perfect_nest, rewrite_marks, substitute
-from tvm_cgra.target.lowering import registers
+from tvm_cgra.ir.visit import marks as find_marks
+from tvm_cgra.target.lowering import marks, registers
 from tvm_cgra.target.lowering.cuts import Cut
-from tvm_cgra.target.lowering.streams import BYTE_BITS, element_of, load_of
+from tvm_cgra.target.lowering.streams import BYTE_BITS, element_of, load_of, workspace
+from tvm_cgra.target.plan import Plan
 
 _TRANSFER = "cgra.transfer"
 """Loops over rows and their elements, whose stores each widen a matrix into consecutive words."""
@@ -41,12 +43,37 @@ def drive_dma(func: tirx.PrimFunc, device: Device) -> tirx.PrimFunc:
     if device.dma_base is None:
         return func
     channel = _Channel(device.dma_base)
-    return func.with_body(rewrite_marks(func.body, _TRANSFER, lambda mark: channel.copy(mark.body)))
+
+    def drive(body: tirx.Stmt, _: Plan) -> tirx.Stmt:
+        if not find_marks(body, _TRANSFER):
+            return body
+        driven = rewrite_marks(body, _TRANSFER, lambda mark: channel.copy(mark.body))
+        return sequence([channel.claim(), driven])
+
+    return marks.rewrite_products(func, drive)
 
 
 @dataclass(frozen=True)
 class _Channel:
     base: int
+
+    def claim(self) -> tirx.Stmt:
+        """Undo whatever earlier transfers left.
+
+        After one that pads on the right, the next would start with padding too. A transfer that
+        pads at the top resets that hidden state.
+        """
+        scratch = workspace("dma_scratch", 2)
+        first, size = tirx.BufferLoad(scratch, [index(0)]), index(WORD_BYTES)
+        settings = {**dma.GATHERING, DmaRegister.SOURCE_TYPE: 0, DmaRegister.PAD_TOP: WORD_BYTES}
+        steps = [
+            tirx.AllocBuffer(scratch),
+            self._wait(),
+            *(self._write(register, value) for register, value in settings.items()),
+            self._run(tirx.BufferStore(scratch, first, first.indices), size, size),
+            self._write(DmaRegister.PAD_TOP, 0),
+        ]
+        return marked(marks.SCOPE, sequence(steps))
 
     def copy(self, nest: tirx.Stmt) -> tirx.Stmt:
         (rows, words), body = perfect_nest(nest)
@@ -69,7 +96,6 @@ class _Channel:
             is_joined = tirx.all(pitch_fits, abuts, tirx.EQ(across.count, index(1)))
         down = Cut.into("rows", rows.extent, _either(is_joined, most, 1), names)
         settings: dict[DmaRegister, Index] = {
-            **dma.GATHERING,
             DmaRegister.SOURCE_TYPE: dma.ELEMENT_BITS.index(element.bits),
             DmaRegister.SIGN_EXTEND: int(element.is_signed),
             DmaRegister.TRANSPOSED: int(not plain),
@@ -83,7 +109,7 @@ class _Channel:
 
         transfers = down.each(lambda *piece: across.each(lambda *span: part(*piece, *span)))
         setup = [self._write(register, value) for register, value in settings.items()]
-        return names.before(self._wait(), *setup, transfers)
+        return names.before(*setup, transfers)
 
     def _run(self, first: tirx.BufferStore, rows_bytes: ir.Expr, row_bytes: ir.Expr) -> tirx.Stmt:
         target = tirx.BufferLoad(first.buffer, first.indices)

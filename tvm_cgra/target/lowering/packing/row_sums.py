@@ -2,50 +2,66 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+from dataclasses import dataclass
 
 from tvm import ir, tirx
 
 from tvm_cgra.fabric import Device, MappingError, map_graph
 from tvm_cgra.host.scalars import apply, literal
-from tvm_cgra.ir.build import Bindings, assign, counted, index, marked, scalar, sequence, value_of
+from tvm_cgra.ir.build import Bindings, assign, index, marked, scalar, sequence, value_of
 from tvm_cgra.ir.linear import divide
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.lowering.cuts import Cut
 from tvm_cgra.target.lowering.dataflow import read_dataflow
 from tvm_cgra.target.lowering.fields import Fields, Side
 from tvm_cgra.target.lowering.packing.copies import Copies
+from tvm_cgra.target.lowering.product import Axis
 from tvm_cgra.target.lowering.streams import reach
 from tvm_cgra.target.plan import Plan
 
 
 def sum_rows(copies: Copies, fields: Fields, other: Side, plan: Plan, device: Device) -> tirx.Stmt:
     """Store for each row the sum of its fields, times the centre of the `other` operand."""
+    most_ports = 0 if plan.packer == "host" else len(copies.buffers)
+    for ports in range(most_ports, 0, -1):
+        groups = [_RowSums(group, fields, other) for group in copies.by_ports(ports)]
+        if all(group.fits(device) for group in groups):
+            return sequence([*(group.launches(device) for group in groups), marks.wait()])
+    return _RowSums(copies, fields, other).nest(index(0), copies.axis.extent)
 
-    def sums(buffer: tirx.Var, first: ir.Expr, count: ir.Expr) -> tirx.Stmt:
-        row, k, total = tirx.Var("row", "int32"), tirx.Var("k", "int32"), scalar("row_sum")
-        word = tirx.BufferLoad(buffer, [(first + row) * copies.words + k])
-        term = fields.term(word, literal("int32", other.spread(1)))
-        value = apply(
-            tirx.Mul, tirx.Sub(value_of(total), copies.words * fields.excess), other.centre
-        )
-        body = [
-            assign(total, 0),
-            counted(k, copies.words, assign(total, value_of(total) + term), keep=1),
-            tirx.BufferStore(buffer, value, copies.row_sum(buffer, first + row).indices),
-        ]
-        return sequence([tirx.AllocBuffer(total), counted(row, count, sequence(body), keep=1)])
 
-    def launches(buffer: tirx.Var) -> tirx.Stmt:
-        return pieces.each(lambda first, count: marked(marks.LAUNCH, sums(buffer, first, count)))
+@dataclass(frozen=True, eq=False)
+class _RowSums:
+    copies: Copies
+    fields: Fields
+    other: Side
 
-    on_host = [sums(buffer, index(0), copies.axis.extent) for buffer in copies.buffers]
-    if plan.packer != "host":
-        with suppress(MappingError):
-            map_graph(read_dataflow(on_host[0]).graph, device)
-            names = Bindings()
-            pieces = Cut.into(
-                "sums", copies.axis.extent, divide(reach(device), copies.words), names
+    def fits(self, device: Device) -> bool:
+        try:
+            map_graph(read_dataflow(self.nest(index(0), self.copies.axis.extent)).graph, device)
+        except MappingError:
+            return False
+        return True
+
+    def launches(self, device: Device) -> tirx.Stmt:
+        names, most = Bindings(), divide(reach(device), self.copies.words)
+        pieces = Cut.into("sums", self.copies.axis.extent, most, names)
+        return names.before(pieces.each(lambda *piece: marked(marks.LAUNCH, self.nest(*piece))))
+
+    def nest(self, first: ir.Expr, count: ir.Expr) -> tirx.Stmt:
+        """Each row's dot product with a row of ones."""
+        copies, ones = self.copies, literal("int32", self.other.spread(1))
+        row, k = Axis(tirx.Var("row", "int32"), count), Axis(tirx.Var("k", "int32"), copies.words)
+        totals = {buffer: scalar("row_sum") for buffer in copies.buffers}
+        steps, stores = [], []
+        for buffer, total in totals.items():
+            word = tirx.BufferLoad(buffer, [(first + row.var) * copies.words + k.var])
+            steps.append(assign(total, value_of(total) + self.fields.term(word, ones)))
+            exact = tirx.Sub(value_of(total), copies.words * self.fields.excess)
+            place = copies.row_sum(buffer, first + row.var).indices
+            stores.append(
+                tirx.BufferStore(buffer, apply(tirx.Mul, exact, self.other.centre), place)
             )
-            return names.before(*map(launches, copies.buffers), marks.wait())
-    return sequence(on_host)
+        resets = [assign(total, 0) for total in totals.values()]
+        body = sequence([*resets, k.around(sequence(steps)), *stores])
+        return sequence([*map(tirx.AllocBuffer, totals.values()), row.around(body)])
