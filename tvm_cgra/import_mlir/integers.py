@@ -93,7 +93,8 @@ def negate(b: Builder, x: Node) -> Node:
 
 
 def all_of(b: Builder, conditions: Iterable[Node]) -> Node:
-    return reduce(partial(binary, b, "andi"), conditions, b.constant(BOOL, True))
+    always: Node = b.constant(BOOL, True)
+    return reduce(partial(binary, b, "andi"), conditions, always)
 
 
 def compare(b: Builder, relation: Relation, x: Node, y: Node, signed: bool = True) -> Node:

@@ -107,7 +107,7 @@ class Node(Symbol):
 class Constant(Node):
     def __init__(self, scalar: ScalarType, value: float) -> None:
         self.value: Any = float(value) if scalar.is_float else scalar.wrap(int(value))
-        super().__init__(scalar, None if scalar.is_float else Index.of(self.value))
+        super().__init__(scalar, None if scalar.is_float else Index.of(int(self.value)))
 
 
 class Computed(Node):

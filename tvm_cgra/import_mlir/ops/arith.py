@@ -92,7 +92,7 @@ def _reciprocal_root(b: Builder, x: Node) -> Node:
 def _integer_power(b: Builder, x: Node, exponent: Node) -> Node:
     if not isinstance(exponent, Constant) or exponent.value < 0:
         raise CgraError("'math.ipowi' is supported for constant exponents of 0 or more")
-    result = b.constant(x.type, 1)
+    result: Node = b.constant(x.type, 1)
     for bit in f"{exponent.value:b}":
         result = binary(b, "muli", result, result)
         result = binary(b, "muli", result, x) if bit == "1" else result
