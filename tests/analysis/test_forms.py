@@ -220,6 +220,18 @@ CASES = {
         [],
         1,
     ),
+    "host loops on both sides": (
+        "for i in range(5):\n  A[i, 0] += i\n  for j, k in T.grid(6, 7): C[i, j] += A[i, k] * B[k, j]\n  D[i, 0] = C[i, 0] + i",
+        {},
+        [(5, 6, 7, False)],
+        0,
+    ),
+    "entangled neighbours": (
+        "for i in range(5):\n  for j in range(6): C[i, j] *= alpha\n  for j, k in T.grid(6, 7): C[i, j] += C[i, k] * B[k, j]",
+        {},
+        [],
+        0,
+    ),
     "recurrence": ("for i in range(7): C[0, i+1] = C[0, i] * alpha", {}, [], 0),
     "swap through a scalar": (
         "for i in range(7):\n  t = A[0, i]\n  A[0, i] = B[0, i]\n  B[0, i] = t",

@@ -97,8 +97,8 @@ class Writer:
         return self._host(realize.block.body, realize.block.annotations)
 
     def _host(self, body: tirx.Stmt, annotations: Mapping[str, Any] | None = None) -> tirx.Stmt:
-        # The same loop may stand in both versions of a nest, and variables are defined once.
-        loops = find_all(body, tirx.For) if annotations else []
+        # Distribution and versioning copy loops, and a variable may be defined only once.
+        loops = find_all(body, tirx.For)
         fresh = {x.loop_var: tirx.Var(x.loop_var.name, dtype_of(x.loop_var)) for x in loops}
         return _opaque(f"host{next(self._host_numbers)}", substitute(body, fresh), annotations)
 

@@ -73,7 +73,8 @@ def _cut_together(
         return []
     if not all(map(effects.is_movable, stmts)):
         return []
-    together = _cut_statement(counted(tirx.Var("once", "int32"), 1, sequence(stmts)), live, around)
+    once = counted(tirx.Var("once", "int32"), 1, sequence(stmts))
+    together = _cut_statement(once, live, replace(around, may_descend=False))
     return together if not holds(together, Host) and count(together) < count(apart) else []
 
 
@@ -183,7 +184,7 @@ def _keep_loop(
     variables = _loop_variables(loop)
     stores = find_all(loop, tirx.BufferStore)
     suspects = [store for store in stores if updates.looks_like_product(store, variables)]
-    if not suspects or not isinstance(loop, tirx.For):
+    if not suspects or not around.may_descend or not isinstance(loop, tirx.For):
         return [Host(loop)]
     inner = replace(around, host_loops=around.host_loops | {loop.loop_var})
     pieces = _cut_inside(loop, live, inner)

@@ -39,6 +39,8 @@ _OF_A, _OF_B, _DEPTH = (True, True, False), (True, False, True), (False, True, T
 class Surroundings:
     temporaries: Temporaries
     host_loops: frozenset[tirx.Var] = frozenset()
+    may_descend: bool = True
+    """Whether to look inside a loop that has to stay on the host."""
 
 
 def families_of(nest: Nest) -> list[list[Statement]]:
