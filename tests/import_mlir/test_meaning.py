@@ -4,6 +4,7 @@ import random
 
 import numpy as np
 import pytest
+from support.nests import FORMS, NEAR_MISSES, disguised_product, near_miss
 from support.upstream import assert_matches_upstream, needs_upstream
 
 pytestmark = needs_upstream
@@ -106,6 +107,17 @@ def test_seeded_programs(seed):
     lines, values = random_region(random.Random(seed), ["%i"], ["%x", "%y"], 3, iter(range(9999)))
     text = program(lines, values[2:], "i32").replace("@f(", "@f(%A: memref<6xi32>, ")
     assert_matches_upstream(text)
+
+
+@pytest.mark.parametrize(("seed", "form"), list(enumerate(FORMS)))
+def test_disguised_products(seed, form):
+    assert_matches_upstream(disguised_product(seed, form, run_time=seed < 2).text)
+
+
+@pytest.mark.parametrize(("seed", "kind"), list(enumerate(NEAR_MISSES)))
+def test_near_misses(seed, kind):
+    nest = near_miss(seed, kind)
+    assert_matches_upstream(nest.text)
 
 
 def test_views_resolve_to_their_base():

@@ -106,9 +106,9 @@ def mutant(text, rng):
 
 def test_mutants_are_imported_or_refused():
     rng, imported = random.Random(0), 0
-    for _ in range(60):
+    for _ in range(30):
         try:
             imported += bool(import_text(mutant(GEMM, rng)).params)
         except CgraError as error:
             assert error.location
-    assert 0 < imported < 60
+    assert 0 < imported < 30

@@ -29,6 +29,8 @@ def import_text(
     text = text.removeprefix("\ufeff")
     try:
         return import_function(load(Source(text, filename), entry), bind or {})
+    except RecursionError:
+        raise CgraError(f"{filename} chains or nests its operations too deeply") from None
     except CgraError as error:
         error.source = text
         raise

@@ -33,6 +33,8 @@ class Module:
     root: mlir.Module
     entry: mlir.Operation
     symbols: dict[str, mlir.Operation]
+    tensor_flow: frozenset[Location | None]
+    """Where loops and branches yielded tensors and no memrefs: what they yield may be copied."""
 
 
 def load(source: Source, entry: str | None) -> Module:
@@ -73,13 +75,24 @@ def _load(source: Source, entry_name: str | None) -> Module:
         root = mlir.Module.parse(source.without_locations().encode(errors="replace"), context)
         entry = _choose_entry(root.operation, entry_name, source)
         scope, name = entry.parent, symbol_name(entry)
-        _lower(scope, entry, _CallGraph(scope, source).reached_from(entry))
+        reached = _CallGraph(scope, source).reached_from(entry)
+        tensor_flow = frozenset(
+            place_of(op.location, source) for op in reached if _yields_tensors(op)
+        )
+        _lower(scope, entry, reached)
     except mlir.MLIRError as error:
         raise _diagnosis(error, source) from None
     except UnicodeDecodeError:
         raise CgraError(f"{source.filename} has a name that is not UTF-8") from None
     symbols = _symbols(scope)
-    return Module(source, root, symbols[name], symbols)
+    return Module(source, root, symbols[name], symbols, tensor_flow)
+
+
+def _yields_tensors(op: mlir.Operation) -> bool:
+    if op.name not in ("scf.for", "scf.if"):
+        return False
+    kinds = {type(result.type) for result in op.results}
+    return mlir.RankedTensorType in kinds and mlir.MemRefType not in kinds
 
 
 def _diagnosis(error: mlir.MLIRError, source: Source) -> CgraError:

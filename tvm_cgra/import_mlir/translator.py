@@ -40,6 +40,8 @@ class Translator(Builder):
         super().__init__()
         self.module = module
         self.statics: dict[object, Storage] = {}
+        self.origins: dict[mlir.Value, mlir.Value] = {}
+        """For memrefs that loops and branches yield, the value each is known to be."""
         self._values: dict[mlir.Value, Value] = {}
         self._depth = 0
         self._operations = 0

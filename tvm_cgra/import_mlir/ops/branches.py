@@ -28,7 +28,7 @@ def _choose(t: Translator, op: mlir.Operation, condition: Node) -> list[Value]:
     then, otherwise = op.regions
     if isinstance(condition, Constant):
         return _run_if_present(t, then if condition.value else otherwise)
-    results, branch = Carried(t, op.results), t.branch(condition)
+    results, branch = Carried(t, op.results).copying_tensors(op), t.branch(condition)
     for block, region in ((branch.then, then), (branch.otherwise, otherwise)):
         with t.inside(block):
             results.write(_run_if_present(t, region))

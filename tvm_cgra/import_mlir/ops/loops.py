@@ -75,7 +75,7 @@ def _for(t: Translator, op: mlir.Operation, steps: Steps, initial: list[mlir.Val
     if steps.is_empty:
         return t.values(initial)
     variable, *names = op.regions[0].blocks[0].arguments
-    carried = Carried(t, names).start(initial, op)
+    carried = Carried(t, names).copying_tensors(op).start(initial, op)
     with stepping(t, variable, steps) as value:
         carried.write(t.run_region(op.regions[0], [value, *carried.read(names)]))
     return carried.read(op.results)
