@@ -97,10 +97,8 @@ class Writer:
         return self._host(realize.block.body, realize.block.annotations)
 
     def _host(self, body: tirx.Stmt, annotations: Mapping[str, Any] | None = None) -> tirx.Stmt:
-        # Distribution and versioning copy loops, and a variable may be defined only once.
-        loops = find_all(body, tirx.For)
-        fresh = {x.loop_var: tirx.Var(x.loop_var.name, dtype_of(x.loop_var)) for x in loops}
-        return _opaque(f"host{next(self._host_numbers)}", substitute(body, fresh), annotations)
+        body = rewrite(body, tirx.For, _with_own_variable)
+        return _opaque(f"host{next(self._host_numbers)}", body, annotations)
 
     def _product(self, product: Product) -> tirx.Stmt:
         name = f"product{len(self.products)}"
@@ -114,6 +112,11 @@ class Writer:
         found = IsolatedProduct(name, init_name, location_of(update), tuple(batch), m, n, k)
         self.products.append(found)
         return _scope(name, product.axes, nests, self._host_loops)
+
+
+def _with_own_variable(loop: tirx.For) -> tirx.Stmt:
+    """Distribution and versioning copy loops, and a variable may be defined only once."""
+    return substitute(loop, {loop.loop_var: tirx.Var(loop.loop_var.name, dtype_of(loop.loop_var))})
 
 
 def _is_plain_host(piece: Piece) -> bool:
