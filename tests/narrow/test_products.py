@@ -132,3 +132,41 @@ func.func @dequantise(%Q: memref<21x63xi8>, %zero: memref<63xi16>, %X: memref<21
         tvm_cgra.schedules.stream_elementwise(sch, "map0", stage_rows=stage_rows)
         tvm_cgra.compile(func, schedule=sch)(q, zero, x)
         np.testing.assert_array_equal(x, q.astype("i4") - zero)
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(
+    ("layout", "at"),
+    [("strided<[201, 67, 1], offset: 5>", "%k"), ("strided<[400, 130, 2], offset: ?>", "60 - %k")],
+)
+def test_batches_strided_layouts_and_reversed_sums(bits, layout, at):
+    a, b = f"memref<2x3x61xi{bits}, {layout}>", f"memref<2x61x9xi{bits}>"
+    func = tvm_cgra.import_text(f"""
+func.func @batched(%A: {a}, %B: {b}, %C: memref<2x3x9xi32>) {{
+  affine.parallel (%n, %i, %j) = (0, 0, 0) to (2, 3, 9) {{
+    affine.for %k = 0 to 61 {{
+      %a = affine.load %A[%n, %i, {at}] : {a}
+      %b = affine.load %B[%n, %k, %j] : {b}
+      %x = arith.extsi %a : i{bits} to i32
+      %y = arith.extsi %b : i{bits} to i32
+      %term = arith.muli %x, %y : i32
+      %sum = affine.load %C[%n, %i, %j] : memref<2x3x9xi32>
+      %new = arith.addi %sum, %term : i32
+      affine.store %new, %C[%n, %i, %j] : memref<2x3x9xi32>
+    }}
+  }}
+  return
+}}""")
+    sch = tvm_cgra.create_schedule(func)
+    tvm_cgra.schedules.stream_product(sch, "product0", TRIPLES if bits == 4 else PAIRS)
+    generator = np.random.default_rng(0)
+    x, y = (generator.integers(-8, 8, shape, "i1") for shape in ((2, 3, 61), (2, 61, 9)))
+    c = np.zeros((2, 3, 9), "i4")
+    tvm_cgra.compile(func, schedule=sch)(x, y, c)
+    np.testing.assert_array_equal(c, (x if at == "%k" else x[..., ::-1]).astype("i4") @ y)
+
+
+@pytest.mark.parametrize(("kind", "plan"), [("u8", PAIRS), ("s4", TRIPLES)])
+def test_sums_longer_than_a_stream(kind, plan):
+    case = Case(kind, kind, 3, 5, 50_001)
+    case.check(case.compile(replace(plan, depth=10**6, a_words=40_000, b_words=40_000)))
