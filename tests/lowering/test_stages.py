@@ -5,10 +5,11 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.narrow import Case
+from support.tuning import matrices, product_nest
 
 import tvm_cgra
 from tvm_cgra import host
-from tvm_cgra.schedules import Plan
+from tvm_cgra.schedules import Plan, stream_product
 
 SIZES = st.integers(1, 13)
 CASES = st.builds(
@@ -107,3 +108,14 @@ def test_a_plan_must_fit_the_fabric():
 def test_a_plan_names_its_wrong_field(field):
     with pytest.raises(tvm_cgra.ScheduleError, match=f"a plan's {next(iter(field))} must be"):
         Plan(2, 2, **field)
+
+
+def test_products_with_one_graph_and_different_ports_get_their_own_bitstreams():
+    func = tvm_cgra.import_text(matrices("ABCD", 12, *(product_nest("A", "B", c, 12) for c in "CD")))
+    sch = tvm_cgra.create_schedule(func)
+    for block, placement in (("product0", "three_banks"), ("product1", "interleaved")):
+        stream_product(sch, block, Plan(2, 2, "diagonals", placement=placement))
+    a, b, c, d = np.random.default_rng(0).integers(-99, 99, (4, 12, 12), np.int32)
+    expected = d + a @ b
+    tvm_cgra.compile(func, schedule=sch)(a, b, c, d)
+    np.testing.assert_array_equal(d, expected)

@@ -59,7 +59,7 @@ def read_contraction(block: s_tir.SBlock) -> Contraction:
         raise refuse(f"it has {len(depths)} reduction axes, not 1")
     iterators = [axis.var for axis in block.iter_vars]
     multiplied = _multiplied(term)
-    varying = [_read_factor(part) for part in multiplied if uses(part, iterators)]
+    varying = [read_factor(part) for part in multiplied if uses(part, iterators)]
     factors = [factor for factor in varying if factor is not None]
     if len(varying) != 2 or len(factors) != 2:
         raise refuse("it does not multiply exactly two loaded elements")
@@ -87,7 +87,7 @@ def _indexes(axis: tirx.IterVar | None, factor: Factor) -> bool:
     return axis is not None and uses(factor.load, [axis.var])
 
 
-def _read_factor(value: ir.Expr) -> Factor | None:
+def read_factor(value: ir.Expr) -> Factor | None:
     """A load under casts that keep its value, after at most one change of signedness."""
     types = [dtype_of(value)]
     load = value

@@ -19,7 +19,7 @@ from tvm_cgra.analysis.boxes import (
     find_box,
     moved_groups,
 )
-from tvm_cgra.analysis.contraction import _read_factor
+from tvm_cgra.analysis.contraction import read_factor
 from tvm_cgra.analysis.nest import Nest, Statement
 from tvm_cgra.analysis.pieces import Control, Elementwise, Piece, Product
 from tvm_cgra.analysis.plain import Temporaries
@@ -221,7 +221,7 @@ def _with_plain_operands(
     """Compute into temporaries the operands that are more than a load from another buffer."""
     copies, operands = [], []
     for operand in (product.a, product.b):
-        if _read_factor(operand) is None or uses(operand, [product.output.source]):
+        if read_factor(operand) is None or uses(operand, [product.output.source]):
             *batch, row, column, depth = product.axes
             axes = [x for x in (*batch, row, depth, column) if uses(operand, [x.var])]
             shape = [tirx.max(axis.extent.expr(), 1) for axis in axes]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from tvm import ir, tirx
 from tvm.sym import Analyzer
 
@@ -37,6 +39,7 @@ def coefficient(expr: ir.Expr, var: tirx.Var) -> ir.Expr | None:
     return None if slope is None else simplify(slope)
 
 
+@lru_cache(maxsize=256)  # The planner asks again for each of its plans.
 def stride_of(access: ir.TensorLoad | tirx.BufferStore, var: tirx.Var) -> ir.Expr | None:
     """The elements that an access moves by at each step of `var`."""
     return coefficient(offset_of(access), var)

@@ -17,7 +17,8 @@ from tvm_cgra.fabric.graph import Stream
 from tvm_cgra.ir.build import index
 from tvm_cgra.ir.linear import divide_up, stride_of
 from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, rewrite
-from tvm_cgra.planning.costs import NOMINAL_SIZE, elementwise_cycles, product_cycles
+from tvm_cgra.planning.costs import NOMINAL_SIZE, elementwise_cycles
+from tvm_cgra.planning.launch_costs import Cuts, Work, product_cycles
 from tvm_cgra.planning.narrow import density_variants, term_node
 from tvm_cgra.planning.packing_costs import packer_variants
 from tvm_cgra.planning.room import Room, sums_words
@@ -63,30 +64,33 @@ def ranked_plans(product: Product, room: Room) -> list[Candidate]:
     device = room.device
     is_static = all(axis.size for axis in (product.row, product.column, product.depth))
     nominal = _at_nominal_sizes(product)
-    scalings = dict(_scalings(product, nominal, device))
+    works = {
+        (scaling, transposed): (Work.of(rest.transposed() if transposed else rest), extra)
+        for scaling, rest, extra in _scalings(product, nominal, device)
+        for transposed in (False, True)
+    }
+    elements = int(nominal.row.extent) * int(nominal.column.extent)
     found: dict[Plan, Candidate] = {}
     for outline in _outlines(product, device):
         for sized in _sizings(outline, nominal, room, is_static):
             panels = choose_panels(nominal, sized, device)
-            exact = panels.plan if is_static else sized
+            cuts, exact = Cuts.of(panels), panels.plan if is_static else sized
             if exact.order == "tiles":
                 exact = replace(exact, panel_rows=1)
-            for scaling, (rest, extra) in scalings.items():
-                if scaling != "host" and (exact.order == "tiles" or not exact.pack_b):
+            for plan in _variants(exact, device):
+                if plan in found or (plan.scaling, plan.transposed) not in works:
                     continue
-                scaled = replace(panels, product=rest.transposed() if exact.transposed else rest)
-                beside = int(rest.row.extent * rest.column.extent) if scaling == "after" else 0
-                for plan in _variants(replace(exact, scaling=scaling), device):
-                    if plan not in found and room.holds(plan, beside):
-                        found[plan] = Candidate(plan, extra + product_cycles(scaled, plan, device))
+                if room.holds(plan, elements if plan.scaling == "after" else 0):
+                    work, extra = works[plan.scaling, plan.transposed]
+                    found[plan] = Candidate(plan, extra + product_cycles(work, cuts, plan, device))
     return sorted(found.values(), key=lambda candidate: candidate.cycles)
 
 
 def _scalings(
     product: Product, nominal: Product, device: Device
-) -> Iterator[tuple[Scaling, tuple[Product, float]]]:
+) -> Iterator[tuple[Scaling, Product, float]]:
     """Each place for the scaling, with the product that it leaves and its own cycles."""
-    yield "host", (nominal, 0)
+    yield "host", nominal, 0
     if int(nominal.depth.extent) > _LONG_SUM or not find_all(product.start, ir.TensorLoad):
         return
     places: tuple[Scaling, ...] = ("before", "after")
@@ -95,7 +99,7 @@ def _scalings(
             nest = Nest.read(split_scaling(product, scaling).nest)
             map_graph(nest.dataflow(1).graph, device)
             cycles = elementwise_cycles(nest, device)["fabric"]
-            yield scaling, (split_scaling(nominal, scaling).product, cycles)
+            yield scaling, split_scaling(nominal, scaling).product, cycles
 
 
 def _outlines(product: Product, device: Device) -> Iterator[Plan]:
@@ -124,6 +128,7 @@ def _sizings(outline: Plan, nominal: Product, room: Room, is_static: bool) -> It
     heights = {port_rows if is_static else 2 * port_rows}
     if outline.order == "cyclic":
         heights = {-(-port_rows // parts) for parts in (1, 2, 3, 4, 6, 8, 12)}
+        heights |= {ports for ports in (3, 4) if ports < port_rows}
     most = _MOST_PACKED_WORDS if is_static else _WORDS_FOR_UNKNOWN_SIZES
     for height in sorted(heights, reverse=True):
         free = room.interleaved // WORD_BYTES - sums_words(replace(outline, panel_rows=height))
@@ -152,7 +157,10 @@ def _variants(plan: Plan, device: Device) -> Iterator[Plan]:
             continue
         if placement in ("two_banks", "three_banks") and not plan.pack_b:
             continue
-        yield from packer_variants(replace(plan, epilogue=epilogue, placement=placement), device)
+        scalings = get_args(Scaling) if plan.pack_b and plan.order != "tiles" else ["host"]
+        for scaling in scalings:
+            varied = replace(plan, epilogue=epilogue, placement=placement, scaling=scaling)
+            yield from packer_variants(varied, device)
 
 
 def _at_nominal_sizes(product: Product) -> Product:

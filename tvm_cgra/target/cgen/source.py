@@ -34,8 +34,10 @@ _PRAGMAS = """\
 #else
 #pragma GCC diagnostic ignored "-Wbool-compare"
 /* Every float operation rounds. Loops stay loops, as a small C library copies byte by byte, and
-   start on a word boundary, which saves a cycle at each turn. */
+   start on a word boundary, which saves a cycle at each turn. Scheduling before registers are
+   allocated spills them to the stack, whose bank a stream may be using. */
 #pragma GCC optimize("fp-contract=off", "no-tree-loop-distribute-patterns", "align-labels=4")
+#pragma GCC optimize("no-schedule-insns")
 #endif"""
 
 

@@ -73,7 +73,7 @@ class _Driver:
     def __init__(self, device: Device) -> None:
         self._device = device
         self._registers = device.registers
-        self.bitstreams: dict[Graph, Parameter] = {}
+        self.bitstreams: dict[tuple[Graph, tuple[int, ...]], Parameter] = {}
         self.first_load_claims = False
         """Whether the first load always runs, once, and so can take the fabric over."""
         self._branches = 0
@@ -166,12 +166,14 @@ class _Driver:
         return settings
 
     def _bitstream(self, graph: Graph, configuration: Configuration) -> tirx.Var:
-        if graph not in self.bitstreams:
+        # Equal words may be patched in different places, and one graph may have several mappings.
+        identity = graph, configuration.words
+        if identity not in self.bitstreams:
             key = f"{BITSTREAM_KEY}{len(self.bitstreams)}"
             words = np.array(configuration.words, "<u4")
             buffer = tirx.decl_buffer(words.shape, "uint32", key)
-            self.bitstreams[graph] = Parameter(buffer, key, words.tobytes())
-        return self.bitstreams[graph].var
+            self.bitstreams[identity] = Parameter(buffer, key, words.tobytes())
+        return self.bitstreams[identity].var
 
 
 def _map(flow: Dataflow, device: Device) -> Configuration:

@@ -1,0 +1,166 @@
+"""The cycles of a product under a plan, estimated quickly enough to rank thousands of plans.
+
+The constants were fitted to the simulator on random shapes and plans. Reports never use them.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tvm import ir, tirx
+
+from tvm_cgra.fabric.device import Device
+from tvm_cgra.ir.linear import stride_of
+from tvm_cgra.ir.visit import constant_of, find_all
+from tvm_cgra.planning.narrow import correction_cycles
+from tvm_cgra.planning.packing_costs import packed_words, packing_cycles
+from tvm_cgra.planning.prices import WRITE
+from tvm_cgra.target.lowering.panels import Panels, scales_copy
+from tvm_cgra.target.lowering.product import Product
+from tvm_cgra.target.lowering.streams import word_load
+from tvm_cgra.target.plan import Plan
+
+_SET_UP = 55
+"""A load of the bitstream and the registers that launches share."""
+_GAP = 40
+"""From one launch's last word to the next one's first, without the register writes."""
+_DIFFERENCING = 2
+_HOST_ROUND = {"tiles": 35, "diagonals": 82, "cyclic": 40}
+"""The host's work for one launch, besides its results and the register writes."""
+_HOST_LAP = 15
+_HOST_CLAMP = 6
+_HOST_STEP = 5
+_HOST_WAIT = 0.85
+"""What an access to C waits for its bank while the fabric runs."""
+_STALL_PER_ACCESS = (0, 0.1, 0.1, 0.4, 1.1)
+"""What one more access to four banks costs the fabric, by the streams that already use them."""
+_STALL_PER_OUTPUT = 0.25
+_MIXED_PACES = (0, 0, 0.3, 0.55, 0.55)
+"""The slow-down of so many streams that go through four banks at different paces."""
+_OPERATIONS = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Max, tirx.Min, tirx.Select)
+
+
+@dataclass(frozen=True)
+class Cuts:
+    """Static panels in numbers: how many there are, and what a port has of each."""
+
+    depths: int
+    column_panels: int
+    row_panels: int
+    m: int
+    n: int
+    k: int
+    is_uneven: bool
+
+    @staticmethod
+    def of(panels: Panels) -> Cuts:
+        plan, rows, columns = panels.plan, panels.rows, panels.columns
+        return Cuts(
+            *(int(cut.count) for cut in (panels.depth, columns, rows)),
+            m=math.ceil(int(rows.size) / plan.rows),
+            n=math.ceil(int(columns.size) / plan.columns),
+            k=int(panels.depth.size),
+            is_uneven=bool(int(rows.total) % plan.rows or int(columns.total) % plan.columns),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    """An oriented product, and what the host does for each result besides adding it."""
+
+    product: Product
+    start_operations: int
+    start_loads: int
+
+    @staticmethod
+    def of(product: Product) -> Work:
+        loads = len(find_all(product.start, ir.TensorLoad))
+        operations = len(find_all(product.start, _OPERATIONS)) + (constant_of(product.start) != 0)
+        return Work(product, operations, loads)
+
+
+def product_cycles(work: Work, cuts: Cuts, plan: Plan, device: Device) -> float:
+    """`plan` may differ from the one that gave `cuts` in all that leaves them as they are."""
+    a, b = packing_cycles(work.product, plan, cuts.m, cuts.n, cuts.k, device)
+    rounds, last_collect = _Rounds(work, cuts, plan, device).cycles()
+    # Copies between launches mean loading the product's bitstream again.
+    loads = cuts.row_panels if plan.pack_a else 1
+    pipelines = 1 if plan.order == "cyclic" and cuts.n == 1 and not plan.pack_a else cuts.row_panels
+    column_panel = b + cuts.row_panels * (a + rounds) + loads * _SET_UP + pipelines * last_collect
+    return cuts.depths * cuts.column_panels * column_panel
+
+
+@dataclass(frozen=True)
+class _Rounds:
+    """The launches of one panel."""
+
+    work: Work
+    cuts: Cuts
+    plan: Plan
+    device: Device
+
+    def cycles(self) -> tuple[float, float]:
+        """While the fabric and the host take turns or overlap, and for what the host does last."""
+        plan, m, n = self.plan, self.cuts.m, self.cuts.n
+        outputs, inputs = plan.rows * plan.columns, plan.rows + plan.columns
+        host_round, loops = _HOST_ROUND[plan.order], 1
+        if plan.order == "tiles":
+            writes: float = outputs + (plan.rows if m > 1 else plan.columns)
+            lengths, loops = {1: m * n}, n if m > 1 else 1
+            host_round += _HOST_CLAMP * plan.rows * bool(self.cuts.is_uneven and m > 1)
+        elif plan.order == "cyclic":
+            writes = outputs + (plan.columns if n > 1 else plan.rows)
+            lengths = {m: n}
+            host_round += _HOST_LAP * math.ceil((m + n - 1) / n) if n > 1 else 0
+        else:
+            short = min(m, n)
+            writes = (inputs + outputs) * (1 + short / (m + n - 1))
+            lengths = dict.fromkeys(range(1, short), 2) | {short: abs(m - n) + 1}
+        gap = _GAP + _DIFFERENCING * (plan.epilogue == "fabric")
+        fabric, host = self._fabric_step(), self._host_step()
+        busy = sum(
+            count * (WRITE * writes + max(length * fabric + gap, length * host + host_round))
+            for length, count in lengths.items()
+        )
+        return busy, loops * (min(lengths) * host + host_round)
+
+    def _fabric_step(self) -> float:
+        """The cycles for one result at each output."""
+        plan, banks = self.plan, self.device.memory.interleaved_banks
+        streams = plan.rows + plan.columns - plan.own_banks
+        crowd = min(math.ceil(streams * 4 / banks), 4)
+        accesses = 1 + self.work.start_loads + (not plan.has_sums_bank)
+        stalls = accesses * _STALL_PER_ACCESS[crowd]
+        stalls += 0 if plan.has_sums_bank else _STALL_PER_OUTPUT
+        pace = max(1, streams / banks) * self._conflicts(crowd)
+        return packed_words(self.cuts.k, plan) * pace + plan.rows * plan.columns * stalls
+
+    def _conflicts(self, crowd: int) -> float:
+        plan, product, banks = self.plan, self.work.product, self.device.memory.interleaved_banks
+        sides = [
+            (product.a, plan.pack_a, plan.rows, product.row, 1),
+            (product.b, plan.pack_b, plan.columns - plan.own_banks, product.column, self.cuts.n),
+        ]
+        paces: list[int] = []
+        in_one_bank = 1.0
+        for factor, is_packed, ports, axis, apart in sides:
+            load = None if is_packed else word_load(factor)
+            pace = 1 if load is None else int(stride_of(load, product.depth.var)) % banks
+            paces += [pace] if ports else []
+            if pace == 0 and load is not None:
+                # Such a stream never leaves its bank, and its neighbour may have the same one.
+                distance = apart * int(stride_of(load, axis.var))
+                used = len({port * distance % banks for port in range(ports)})
+                in_one_bank = max(in_one_bank, ports / used)
+        is_mixed = len(set(paces)) > 1 or paces == [0, 0]
+        return max(in_one_bank, 1 + _MIXED_PACES[crowd] * is_mixed)
+
+    def _host_step(self) -> float:
+        """The cycles to store one result of each output."""
+        work, plan = self.work, self.plan
+        cycles = 2 + work.start_operations + work.start_loads + (1 + work.start_loads) * _HOST_WAIT
+        cycles += 2 * (plan.epilogue == "host" and plan.order != "tiles")
+        cycles += constant_of(work.product.scale) != 1 and not scales_copy(work.product, plan)
+        cycles += correction_cycles(work.product, plan) + 0.5 * self.cuts.is_uneven
+        return plan.rows * plan.columns * cycles + _HOST_STEP * (plan.order != "tiles")
