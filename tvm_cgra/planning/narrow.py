@@ -38,4 +38,4 @@ def correction_cycles(product: Product, plan: Plan) -> int:
     if plan.per_word == 1:
         return 0
     fields = Fields.of(product.a, product.b, plan.per_word)
-    return bool(fields.excess) + 2 * (bool(fields.a.centre) + bool(fields.b.centre))
+    return max(bool(fields.excess), 2 * (bool(fields.a.centre) + bool(fields.b.centre)))

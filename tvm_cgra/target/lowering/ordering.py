@@ -135,11 +135,12 @@ class _Rounds:
             for port, name in enumerate(sums.values())
         ]
         finish = rewrite(self.panel.finish, ir.TensorLoad, lambda load: sums.get(load.source, load))
-        stores = statements(self._at(finish, row, column))
+        steps = statements(self._at(finish, row, column))
+        named, stores = steps[: -len(loads)], steps[-len(loads) :]
         # Each sum is loaded before the last is stored, so that no use waits for its load. A C
         # compiler cannot know that the two never meet. Loading further ahead runs out of registers.
         pairs = zip([*loads[1:], nothing()], stores, strict=True)
-        return sequence([loads[0], *chain.from_iterable(pairs)])
+        return sequence([*named, loads[0], *chain.from_iterable(pairs)])
 
     def _at(self, stmt: tirx.Stmt, row: ir.Expr, column: ir.Expr) -> tirx.Stmt:
         return substitute(stmt, {self.panel.row.var: row, self.panel.column.var: column})

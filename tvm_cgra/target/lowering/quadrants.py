@@ -4,7 +4,7 @@ for r, c:
     sum = 0                          for each pair of an A port and a B port
     for k:
         sum += a(r, k) * b(c, k)     likewise
-    finish                           stores each pair's element of C
+    finish                           names any shared values, then stores each pair's element
 """
 
 from __future__ import annotations

@@ -8,14 +8,14 @@ from tvm import ir, tirx
 
 from tvm_cgra.errors import ScheduleError
 from tvm_cgra.fabric.device import Device
-from tvm_cgra.ir.build import Bindings, marked, sequence
+from tvm_cgra.ir.build import Bindings, index, marked, sequence
 from tvm_cgra.ir.visit import constant_of, distinct, rewrite, rewrite_marks
 from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.lowering.fields import Fields, pes_for_fields
 from tvm_cgra.target.lowering.packing.copies import Copies
 from tvm_cgra.target.lowering.packing.filling import fill, repeat_start
-from tvm_cgra.target.lowering.packing.row_sums import sum_rows
+from tvm_cgra.target.lowering.packing.row_sums import RowSums, sum_rows
 from tvm_cgra.target.lowering.product import Axis
 from tvm_cgra.target.lowering.quadrants import Quadrants
 from tvm_cgra.target.lowering.runs import parts_of_row, words_of_row
@@ -75,11 +75,13 @@ def _pack(column_panel: tirx.AttrStmt, plan: Plan, device: Device) -> tirx.Stmt:
         }
         panel = replace(panel, terms=terms)
     else:
-        panel = _over_fields(panel, a, b, fields)
-        if fields.b.centre:
-            before_a.append(sum_rows(a, fields, fields.b, plan, device))
-        if fields.a.centre:
-            before_b.append(sum_rows(b, fields, fields.a, plan, device))
+        # sum (a + ca)(b + cb) = sum a b + cb sum a + ca sum b + K ca cb
+        constant = panel.depth.extent * (fields.a.centre * fields.b.centre) - words * fields.excess
+        for copies, other, before in ((a, fields.b, before_a), (b, fields.a, before_b)):
+            if other.centre:
+                before.append(sum_rows(RowSums(copies, fields, other, constant), plan, device))
+                constant = index(0)
+        panel = _over_fields(panel, a, b, fields, constant)
     packed = sequence([*before_a, panel.to_nest()])
     body = rewrite_marks(column_panel.body, marks.QUADRANTS, lambda _: packed)
     return marked(marks.COLUMN_PANEL, names.before(*before_b, body), port_rows)
@@ -94,12 +96,12 @@ def _fill_b(b: Copies, port_rows: ir.Expr, plan: Plan, device: Device) -> list[t
     return [*allocations, fill(b, plan, device), repeat_start(b, port_rows - 1)]
 
 
-def _over_fields(panel: Quadrants, a: Copies, b: Copies, fields: Fields) -> Quadrants:
-    """The panel as sums over words, which its finish puts right.
-
-    sum (a + ca)(b + cb) = sum a b + cb sum a + ca sum b + K ca cb
-    """
-    constant = panel.depth.extent * (fields.a.centre * fields.b.centre) - a.words * fields.excess
+def _over_fields(
+    panel: Quadrants, a: Copies, b: Copies, fields: Fields, constant: ir.Expr
+) -> Quadrants:
+    """The panel as sums over words, to which its finish adds any row sums and `constant`."""
+    # Loaded first, since a C compiler would load them again after each store to C.
+    row_sums = Bindings()
 
     def corrected(total: ir.TensorLoad) -> ir.Expr:
         if total.source not in panel.terms:
@@ -107,12 +109,13 @@ def _over_fields(panel: Quadrants, a: Copies, b: Copies, fields: Fields) -> Quad
         term, value = panel.terms[total.source], total
         for copies, factor, other in ((a, term.a, fields.b), (b, term.b, fields.a)):
             if other.centre:
-                value = tirx.Add(value, copies.row_sum(copies.buffer_of(factor), copies.axis.var))
+                row_sum = copies.row_sum(copies.buffer_of(factor), copies.axis.var)
+                value = tirx.Add(value, row_sums.name("row_sum", row_sum))
         return value if constant_of(constant) == 0 else tirx.Add(value, constant)
 
     terms = {
         total: fields.term(a.instead_of(term.a), b.instead_of(term.b))
         for total, term in panel.terms.items()
     }
-    finish = rewrite(panel.finish, ir.TensorLoad, corrected)
+    finish = row_sums.before(rewrite(panel.finish, ir.TensorLoad, corrected))
     return replace(panel, depth=Axis(panel.depth.var, a.words), terms=terms, finish=finish)

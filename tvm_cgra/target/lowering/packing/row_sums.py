@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tvm import ir, tirx
 
@@ -20,21 +20,24 @@ from tvm_cgra.target.lowering.streams import reach
 from tvm_cgra.target.plan import Plan
 
 
-def sum_rows(copies: Copies, fields: Fields, other: Side, plan: Plan, device: Device) -> tirx.Stmt:
-    """Store for each row the sum of its fields, times the centre of the `other` operand."""
-    most_ports = 0 if plan.packer == "host" else len(copies.buffers)
+def sum_rows(sums: RowSums, plan: Plan, device: Device) -> tirx.Stmt:
+    """With as many ports at once as fit the fabric, or else on the host."""
+    most_ports = 0 if plan.packer == "host" else len(sums.copies.buffers)
     for ports in range(most_ports, 0, -1):
-        groups = [_RowSums(group, fields, other) for group in copies.by_ports(ports)]
+        groups = [replace(sums, copies=group) for group in sums.copies.by_ports(ports)]
         if all(group.fits(device) for group in groups):
             return sequence([*(group.launches(device) for group in groups), marks.wait()])
-    return _RowSums(copies, fields, other).nest(index(0), copies.axis.extent)
+    return sums.nest(index(0), sums.copies.axis.extent)
 
 
 @dataclass(frozen=True, eq=False)
-class _RowSums:
+class RowSums:
+    """For each row, the sum of its fields times the `other` operand's centre, plus `constant`."""
+
     copies: Copies
     fields: Fields
     other: Side
+    constant: ir.Expr
 
     def fits(self, device: Device) -> bool:
         try:
@@ -53,15 +56,15 @@ class _RowSums:
         copies, ones = self.copies, literal("int32", self.other.spread(1))
         row, k = Axis(tirx.Var("row", "int32"), count), Axis(tirx.Var("k", "int32"), copies.words)
         totals = {buffer: scalar("row_sum") for buffer in copies.buffers}
+        excess = apply(tirx.Mul, copies.words, self.fields.excess * self.other.centre)
+        offset = tirx.Sub(self.constant, excess)
         steps, stores = [], []
         for buffer, total in totals.items():
             word = tirx.BufferLoad(buffer, [(first + row.var) * copies.words + k.var])
             steps.append(assign(total, value_of(total) + self.fields.term(word, ones)))
-            exact = tirx.Sub(value_of(total), copies.words * self.fields.excess)
+            value = tirx.Add(apply(tirx.Mul, value_of(total), self.other.centre), offset)
             place = copies.row_sum(buffer, first + row.var).indices
-            stores.append(
-                tirx.BufferStore(buffer, apply(tirx.Mul, exact, self.other.centre), place)
-            )
+            stores.append(tirx.BufferStore(buffer, value, place))
         resets = [assign(total, 0) for total in totals.values()]
         body = sequence([*resets, k.around(sequence(steps)), *stores])
         return sequence([*map(tirx.AllocBuffer, totals.values()), row.around(body)])
