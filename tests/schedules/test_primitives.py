@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support.narrow import Case
 from support.te_products import matmul
+from support.tuning import matmul as plain_matmul
 from tvm import s_tir, tirx
 
 import tvm_cgra
@@ -159,6 +160,14 @@ def test_what_tvm_miscompiles_is_right_or_refused(ours, trap, beta):
     except (ScheduleError, s_tir.ScheduleError, RuntimeError):
         return
     assert_right(case, func)
+
+
+def test_cache_write_cannot_lose_the_start_of_a_product_without_scaling():
+    sch = tvm_cgra.create_schedule(tvm_cgra.import_text(plain_matmul()))
+    block_rows(sch, BLOCK)
+    with pytest.raises(s_tir.ScheduleError, match="written by single block"):
+        cache_write(sch)
+    assert "product0_init" not in block_names(finished(sch))
 
 
 def twice(step):

@@ -27,7 +27,7 @@ from tvm_cgra.analysis.polynomial import Atom, Polynomial
 from tvm_cgra.errors import Location
 from tvm_cgra.ir.blocks import point_block, whole_region
 from tvm_cgra.ir.build import index, sequence
-from tvm_cgra.ir.visit import dtype_of, find_all, location_of, rewrite, substitute, uses
+from tvm_cgra.ir.visit import dtype_of, find_all, location_of, rewrite, same, substitute, uses
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,7 @@ class IsolatedProduct:
 
     block: str
     init_block: str | None
+    """None where the sums start from the output as it is."""
     location: Location | None
     batch: tuple[Extent, ...]
     m: Extent
@@ -105,10 +106,11 @@ class Writer:
         update = product.update()
         *batch, m, n, k = (_extent(axis.extent) for axis in product.axes)
         names = [*(f"b{position}" for position in range(len(batch))), "i", "j", "k"]
-        nests, init_name = [(name, names, update)], None
-        if product.init is not None:
-            init_name = f"{name}_init"
-            nests.insert(0, (init_name, names[:-1], product.store(product.init)))
+        # Even `C = C` is spelled out: TVM's cache_write takes the only block that writes a buffer
+        # to define it, and would lose the values that the sums start from.
+        start = product.store(product.output if product.init is None else product.init)
+        nests = [(f"{name}_init", names[:-1], start), (name, names, update)]
+        init_name = None if same(start.value, product.output) else f"{name}_init"
         found = IsolatedProduct(name, init_name, location_of(update), tuple(batch), m, n, k)
         self.products.append(found)
         return _scope(name, product.axes, nests, self._host_loops)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import filterfalse
+
 from tvm import ir, s_tir, tirx
 from tvm.s_tir.schedule import LoopRV, SBlockRV
 
@@ -11,7 +13,15 @@ from tvm_cgra.ir.blocks import point_block
 from tvm_cgra.ir.build import sequence, statements, when
 from tvm_cgra.ir.linear import provably_equal, simplify
 from tvm_cgra.ir.tiles import read_tile, reads_only_own_element
-from tvm_cgra.ir.visit import find_all, perfect_nest, rewrite, substitute, uses, written_buffers
+from tvm_cgra.ir.visit import (
+    find_all,
+    perfect_nest,
+    rewrite,
+    same,
+    substitute,
+    uses,
+    written_buffers,
+)
 from tvm_cgra.schedules.accumulators import OWN_ACCUMULATORS
 from tvm_cgra.schedules.nests import Block, block_of, outermost_loop, primitive
 
@@ -63,7 +73,7 @@ def as_fused(sch: s_tir.Schedule, block: SBlockRV, loop: LoopRV) -> tirx.For:
 
 
 def fuse_scaling(body: tirx.Stmt) -> tirx.Stmt:
-    """Make each chosen scaling loop the init of its product."""
+    """Make each chosen scaling loop the init of its product, and drop those that do nothing."""
     body = rewrite(body, tirx.SeqStmt, _fuse_in)
     for block in find_all(body, s_tir.SBlock):
         if _STARTS_FROM in block.annotations:
@@ -71,7 +81,15 @@ def fuse_scaling(body: tirx.Stmt) -> tirx.Stmt:
                 f"accumulate_from_beta: block '{block.annotations[_STARTS_FROM]}' no longer runs "
                 f"whole before '{block.name_hint}'"
             )
-    return body
+    return rewrite(body, tirx.SeqStmt, lambda seq: sequence(filterfalse(_keeps_values, seq.seq)))
+
+
+def _keeps_values(nest: tirx.Stmt) -> bool:
+    inner = perfect_nest(nest)[1]
+    store = inner.block.body if isinstance(inner, s_tir.SBlockRealize) else None
+    return isinstance(store, tirx.BufferStore) and same(
+        store.value, tirx.BufferLoad(store.buffer, store.indices)
+    )
 
 
 def _fuse_in(seq: tirx.SeqStmt) -> tirx.Stmt:
