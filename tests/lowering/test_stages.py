@@ -111,7 +111,9 @@ def test_a_plan_names_its_wrong_field(field):
 
 
 def test_products_with_one_graph_and_different_ports_get_their_own_bitstreams():
-    func = tvm_cgra.import_text(matrices("ABCD", 12, *(product_nest("A", "B", c, 12) for c in "CD")))
+    func = tvm_cgra.import_text(
+        matrices("ABCD", 12, *(product_nest("A", "B", c, 12) for c in "CD"))
+    )
     sch = tvm_cgra.create_schedule(func)
     for block, placement in (("product0", "three_banks"), ("product1", "interleaved")):
         stream_product(sch, block, Plan(2, 2, "diagonals", placement=placement))

@@ -14,7 +14,9 @@ def array(rows, columns, banks=4):
     """STRELA with another grid, and a pair of ports for each column."""
     ports = {"input_ports": columns, "output_ports": columns}
     memory = replace(STRELA.memory, interleaved_banks=banks)
-    return replace(STRELA, name=f"{rows}x{columns}", rows=rows, columns=columns, memory=memory, **ports)
+    return replace(
+        STRELA, name=f"{rows}x{columns}", rows=rows, columns=columns, memory=memory, **ports
+    )
 
 
 def copies(lanes, fan_out=1):

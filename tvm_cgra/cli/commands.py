@@ -133,8 +133,8 @@ def show(
 ) -> None:
     """Print the program after a stage.
 
-    The stages are imported, isolated and scheduled, and for a CGRA regions, scaled, panels,
-    packed, ordered, running-sums, double-buffered, launches, driver and c.
+    The stages are imported, isolated and scheduled, and for a CGRA regions, versions, scaled,
+    panels, packed, ordered, running-sums, double-buffered, launches, driver and c.
     """
     request = Request(target, schedule, require_offload, database)
     with console() as out:

@@ -30,6 +30,7 @@ _HOST_ROUND = {"tiles": 35, "diagonals": 82, "cyclic": 40}
 """The host's work for one launch, besides its results and the register writes."""
 _HOST_LAP = 15
 _HOST_CLAMP = 6
+_HOST_REPEATS = 15
 _HOST_STEP = 5
 _HOST_WAIT = 0.85
 """What an access to C waits for its bank while the fabric runs."""
@@ -72,12 +73,14 @@ class Work:
     product: Product
     start_operations: int
     start_loads: int
+    has_run_time_sizes: bool
+    """The host then keeps more pointers, and computes more of them."""
 
     @staticmethod
-    def of(product: Product) -> Work:
+    def of(product: Product, has_run_time_sizes: bool) -> Work:
         loads = len(find_all(product.start, ir.TensorLoad))
         operations = len(find_all(product.start, _OPERATIONS)) + (constant_of(product.start) != 0)
-        return Work(product, operations, loads)
+        return Work(product, operations, loads, has_run_time_sizes)
 
 
 def product_cycles(work: Work, cuts: Cuts, plan: Plan, device: Device) -> float:
@@ -105,6 +108,7 @@ class _Rounds:
         plan, m, n = self.plan, self.cuts.m, self.cuts.n
         outputs, inputs = plan.rows * plan.columns, plan.rows + plan.columns
         host_round, loops = _HOST_ROUND[plan.order], 1
+        host_round += _HOST_REPEATS * (self.cuts.is_uneven and plan.order != "tiles")
         if plan.order == "tiles":
             writes: float = outputs + (plan.rows if m > 1 else plan.columns)
             lengths, loops = {1: m * n}, n if m > 1 else 1
@@ -162,5 +166,5 @@ class _Rounds:
         cycles = 2 + work.start_operations + work.start_loads + (1 + work.start_loads) * _HOST_WAIT
         cycles += 2 * (plan.epilogue == "host" and plan.order != "tiles")
         cycles += constant_of(work.product.scale) != 1 and not scales_copy(work.product, plan)
-        cycles += correction_cycles(work.product, plan) + 0.5 * self.cuts.is_uneven
+        cycles += correction_cycles(work.product, plan) + 2 * work.has_run_time_sizes
         return plan.rows * plan.columns * cycles + _HOST_STEP * (plan.order != "tiles")

@@ -15,7 +15,7 @@ from tvm_cgra.fabric import Graph, MappingError, map_graph
 from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.fabric.graph import Stream
 from tvm_cgra.ir.build import index
-from tvm_cgra.ir.linear import divide_up, stride_of
+from tvm_cgra.ir.linear import stride_of
 from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, rewrite
 from tvm_cgra.planning.costs import NOMINAL_SIZE, elementwise_cycles
 from tvm_cgra.planning.launch_costs import Cuts, Work, product_cycles
@@ -26,13 +26,12 @@ from tvm_cgra.target.lowering.elementwise import Nest
 from tvm_cgra.target.lowering.panels import choose_panels, with_needed_packing
 from tvm_cgra.target.lowering.product import Axis, Product
 from tvm_cgra.target.lowering.scaling import split_scaling
-from tvm_cgra.target.plan import Epilogue, Order, Placement, Plan, Scaling
+from tvm_cgra.target.plan import SPARE_BANKS, Epilogue, Order, Placement, Plan, Scaling
 from tvm_cgra.target.selection import pass_shapes
 
 _FULL_RATE = 0.97
 _MOST_PANEL_ROWS = 128
 _MOST_PACKED_WORDS = 8192
-_WORDS_FOR_UNKNOWN_SIZES = 3072
 _LONG_SUM = 64
 """The depth past which the host scales results faster than the fabric yields them."""
 _SHORTEST_PANEL = 8
@@ -65,14 +64,17 @@ def ranked_plans(product: Product, room: Room) -> list[Candidate]:
     is_static = all(axis.size for axis in (product.row, product.column, product.depth))
     nominal = _at_nominal_sizes(product)
     works = {
-        (scaling, transposed): (Work.of(rest.transposed() if transposed else rest), extra)
+        (scaling, transposed): (
+            Work.of(rest.transposed() if transposed else rest, not is_static),
+            extra,
+        )
         for scaling, rest, extra in _scalings(product, nominal, device)
         for transposed in (False, True)
     }
     elements = int(nominal.row.extent) * int(nominal.column.extent)
     found: dict[Plan, Candidate] = {}
     for outline in _outlines(product, device):
-        for sized in _sizings(outline, nominal, room, is_static):
+        for sized in _sizings(outline, product, room):
             panels = choose_panels(nominal, sized, device)
             cuts, exact = Cuts.of(panels), panels.plan if is_static else sized
             if exact.order == "tiles":
@@ -121,30 +123,33 @@ def _outlines(product: Product, device: Device) -> Iterator[Plan]:
                 yield from density_variants(oriented, plan, device)
 
 
-def _sizings(outline: Plan, nominal: Product, room: Room, is_static: bool) -> Iterator[Plan]:
-    """`outline` with the workspace shared out in several ways."""
-    rows = nominal.column if outline.transposed else nominal.row
-    port_rows = min(int(divide_up(rows.extent, outline.rows)), _MOST_PANEL_ROWS)
-    heights = {port_rows if is_static else 2 * port_rows}
+def _sizings(outline: Plan, product: Product, room: Room) -> Iterator[Plan]:
+    """`outline` with the workspace shared out in several ways.
+
+    Where a size is known only at run time, each copy gets all the room that it may need.
+    """
+    rows, columns = (product.row, product.column)[:: -1 if outline.transposed else 1]
+    is_static = rows.size and columns.size and product.depth.size
+    port_rows = min(-(-(rows.size or _MOST_PANEL_ROWS**2) // outline.rows), _MOST_PANEL_ROWS)
+    heights = {port_rows}
     if outline.order == "cyclic":
-        heights = {-(-port_rows // parts) for parts in (1, 2, 3, 4, 6, 8, 12)}
-        heights |= {ports for ports in (3, 4) if ports < port_rows}
-    most = _MOST_PACKED_WORDS if is_static else _WORDS_FOR_UNKNOWN_SIZES
+        # The copy of B grows with the panel, which needs sizes to weigh against each other.
+        heights = {-(-port_rows // parts) for parts in (1, 2, 3, 4, 6, 8, 12) if is_static}
+        heights |= {few for few in (3, 4) if few < port_rows and columns.size}
     for height in sorted(heights, reverse=True):
         free = room.interleaved // WORD_BYTES - sums_words(replace(outline, panel_rows=height))
         ports_a, ports_b = outline.pack_a * outline.rows, outline.pack_b * outline.columns
-        shares = {
-            (free // max(ports_a + ports_b, 1),) * 2,
-            (free // max(ports_a, 1), room.bank_words),
-        }
-        for a_words, b_words in sorted(shares):
-            a_words, b_words = min(a_words, most), min(b_words, most)
+        shares = [(free // max(ports_a, 1), room.bank_words)] if room.bank_words else []
+        if is_static or not shares or outline.columns > SPARE_BANKS:
+            shares.append((free // max(ports_a + ports_b, 1),) * 2)
+        for a_words, b_words in shares:
+            a_words, b_words = min(a_words, _MOST_PACKED_WORDS), min(b_words, _MOST_PACKED_WORDS)
             if min(a_words, b_words) < 1:
                 continue
             sized = replace(outline, panel_rows=height, a_words=a_words, b_words=b_words)
             yield sized
             depth = outline.per_word * min(a_words, b_words) // (2 * _SHORTEST_PANEL)
-            if outline.pack_b and 0 < 2 * depth < int(nominal.depth.extent):
+            if outline.pack_b and 0 < 2 * depth < (product.depth.size or 0):
                 yield replace(sized, depth=depth)
 
 

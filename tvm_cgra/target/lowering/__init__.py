@@ -17,6 +17,7 @@ from tvm_cgra.target.lowering.panels import cut_panels
 from tvm_cgra.target.lowering.running_sums import run_sums_on
 from tvm_cgra.target.lowering.scaling import separate_scaling
 from tvm_cgra.target.lowering.transfers import drive_dma
+from tvm_cgra.target.lowering.versions import add_short_versions
 
 __all__ = ["lowering_stages"]
 
@@ -24,6 +25,7 @@ __all__ = ["lowering_stages"]
 def lowering_stages(func: tirx.PrimFunc, device: Device) -> Iterator[tuple[str, tirx.PrimFunc]]:
     """Each stage's name and program. All but the last run on LLVM; the last needs the device."""
     yield "regions", (func := extract_regions(func, device))
+    yield "versions", (func := add_short_versions(func, device))
     yield "scaled", (func := separate_scaling(func))
     yield "panels", (func := cut_panels(func, device))
     yield "packed", (func := pack_operands(func, device))

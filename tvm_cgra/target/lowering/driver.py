@@ -58,7 +58,7 @@ class _Setting:
 
 def drive_fabric(func: tirx.PrimFunc, device: Device) -> tirx.PrimFunc:
     driver = _Driver(device)
-    body = driver.replace_launches(func.body)
+    body = driver.replace_launches(rewrite(func.body, tirx.For, _hoist_names))
     if not driver.bitstreams:
         return func
     body = rewrite_marks(body, marks.WAIT, lambda _: driver.wait())
@@ -190,6 +190,24 @@ def _map(flow: Dataflow, device: Device) -> Configuration:
             if fixed.throughput == 1:
                 return fixed
     return map_graph(flow.graph, device)
+
+
+def _hoist_names(loop: tirx.For) -> tirx.Stmt:
+    """Compute before a loop of launches the sizes and limits that are the same in every turn."""
+    if not find_marks(loop, marks.LAUNCH):
+        return loop
+    varying = {inner.loop_var for inner in find_all(loop, tirx.For)}
+    hoisted = []
+
+    def hoist(name: tirx.Bind) -> tirx.Stmt:
+        if uses(name.value, varying) or find_all(name.value, (ir.TensorLoad, ir.Call)):
+            varying.add(name.var)
+            return name
+        hoisted.append(name)
+        return nothing()
+
+    loop = rewrite(loop, tirx.Bind, hoist)
+    return sequence([*hoisted, loop])
 
 
 def _variation_in(region: tirx.Stmt) -> Callable[[ir.Expr], bool]:

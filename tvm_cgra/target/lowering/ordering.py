@@ -6,7 +6,7 @@ A port streams consecutive rows, so one launch yields a diagonal of the panel.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from tvm import ir, tirx
@@ -23,7 +23,7 @@ from tvm_cgra.ir.build import (
     value_of,
 )
 from tvm_cgra.ir.linear import divide, divide_up, largest, simplify, smallest
-from tvm_cgra.ir.visit import rewrite, rewrite_marks, substitute
+from tvm_cgra.ir.visit import find_all, rewrite, rewrite_marks, substitute
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.lowering.quadrants import Quadrants
 from tvm_cgra.target.plan import Plan
@@ -42,7 +42,8 @@ def _order(panel: Quadrants, plan: Plan) -> tirx.Stmt:
     scope = "global.bank2" if plan.has_sums_bank else "global.interleaved"
     # An odd pitch spreads the ports' simultaneous writes over the banks.
     shape = (len(panel.terms), plan.panel_rows | 1)
-    rounds = _Rounds(panel, tirx.decl_buffer(shape, "int32", "sums", scope=scope))
+    sums = tirx.decl_buffer(shape, "int32", "sums", scope=scope)
+    rounds = _Rounds(panel, sums, max(plan.rows, plan.columns) - 1)
     orders = {"tiles": rounds.tiles, "diagonals": rounds.diagonals, "cyclic": rounds.cyclic}
     # The diagonals of a single row are its tiles, whose sums need no differences.
     order = "tiles" if plan.panel_rows == 1 else plan.order
@@ -53,6 +54,8 @@ def _order(panel: Quadrants, plan: Plan) -> tirx.Stmt:
 class _Rounds:
     panel: Quadrants
     sums: tirx.Var
+    most_repeats: int
+    """The most rows, or columns, that a port shares with the port before it."""
 
     def tiles(self) -> tirx.Stmt:
         """One launch for each row and column, which lets the operands have any strides."""
@@ -80,7 +83,7 @@ class _Rounds:
             row = names.name("row", largest(-shift, 0))
             column = names.name("column", shift + row)
             length = names.name("length", smallest(rows - row, columns - column))
-            collect = loop("t", length, lambda t: self._collect(t, row + t, column + t))
+            collect = self._collect_run(length, index(0), row, column)
             return [self._launch(row, column, length), collect]
 
         return self._each_round(count, diagonal)
@@ -94,9 +97,7 @@ class _Rounds:
             wrap = number * columns - shift
             first = names.name("first", largest(wrap, 0))
             length = smallest(wrap + columns, rows) - first
-            return names.before(
-                loop("t", length, lambda t: self._collect(first + t, first + t, first - wrap + t))
-            )
+            return names.before(self._collect_run(length, first, first, first - wrap))
 
         def diagonal(shift: ir.Expr, _: Bindings) -> list[tirx.Stmt]:
             if self.panel.column.size == 1:
@@ -127,6 +128,24 @@ class _Rounds:
         step = self._at(sequence([*self.panel.dot_products(), *stores]), row + t, column + t)
         totals = map(tirx.AllocBuffer, self.panel.terms)
         return marked(marks.LAUNCH, sequence([*totals, counted(t, length, step)]))
+
+    def _collect_run(
+        self, length: ir.Expr, position: ir.Expr, row: ir.Expr, column: ir.Expr
+    ) -> tirx.Stmt:
+        """Store the results along a diagonal. Only its first few can be repeats, or need a test."""
+
+        def run(rounds: _Rounds, first: ir.Expr, count: ir.Expr) -> tirx.Stmt:
+            at = [simplify(start + first) for start in (position, row, column)]
+            return loop("t", count, lambda t: rounds._collect(*(start + t for start in at)))
+
+        finish = self.panel.finish
+        if not find_all(finish, tirx.IfThenElse):
+            return run(self, index(0), length)
+        untested = rewrite(finish, tirx.IfThenElse, lambda test: test.then_case)
+        rest = replace(self, panel=replace(self.panel, finish=untested))
+        repeats = index(self.most_repeats)
+        head = run(self, index(0), smallest(length, repeats))
+        return sequence([head, run(rest, repeats, length - repeats)])
 
     def _collect(self, position: ir.Expr, row: ir.Expr, column: ir.Expr) -> tirx.Stmt:
         sums = {total: tirx.Var("sum", "int32") for total in self.panel.terms}

@@ -55,7 +55,10 @@ def choose_panels(product: Product, plan: Plan, device: Device) -> Panels:
     spare = _words_for_row_sum(product, plan)
     plan = replace(plan, a_words=max(plan.a_words, 1 + spare), b_words=max(plan.b_words, 1 + spare))
     names = Bindings()
-    depth = Cut.into("depth", product.depth.extent, _depth_limit(product, plan, device), names)
+    if _sums_are_whole(product, plan, device):
+        depth = Cut.whole("depth", product.depth.extent)
+    else:
+        depth = Cut.into("depth", product.depth.extent, depth_limit(product, plan, device), names)
     words = names.name("most_words", most_words(depth.size, plan.per_word))
     row_space = words + spare
 
@@ -105,7 +108,8 @@ def _step(factor: ir.Expr, product: Product, packed: bool) -> ir.Expr:
     return stride_of(word_load(factor), product.depth.var)
 
 
-def _depth_limit(product: Product, plan: Plan, device: Device) -> ir.Expr:
+def depth_limit(product: Product, plan: Plan, device: Device) -> ir.Expr:
+    """The most of K that one launch can sum."""
     spare = _words_for_row_sum(product, plan)
     sides = (product.a, plan.pack_a, plan.a_words), (product.b, plan.pack_b, plan.b_words)
     limits = [
@@ -132,10 +136,15 @@ def with_needed_packing(product: Product, plan: Plan, device: Device) -> Plan:
         pack_b=plan.pack_b or not _rows_abut(product.b, product.column, product),
     )
     # A port that runs from one row into the next needs all of each row.
-    limit = constant_of(_depth_limit(product, plan, device))
-    if product.depth.size is None or limit is None or product.depth.size > limit:
-        return replace(plan, pack_a=True, pack_b=True)
-    return plan
+    if _sums_are_whole(product, plan, device):
+        return plan
+    return replace(plan, pack_a=True, pack_b=True)
+
+
+def _sums_are_whole(product: Product, plan: Plan, device: Device) -> bool:
+    most = product.depth.size or product.depth.bound
+    limit = constant_of(depth_limit(product, plan, device))
+    return most is not None and limit is not None and most <= limit
 
 
 def _rows_abut(factor: ir.Expr, axis: Axis, product: Product) -> bool:

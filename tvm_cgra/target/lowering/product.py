@@ -21,6 +21,8 @@ class Axis:
     var: tirx.Var
     extent: ir.Expr
     """At least 1."""
+    bound: int | None = None
+    """What a run-time extent is known not to exceed."""
 
     @property
     def size(self) -> int | None:
@@ -30,7 +32,13 @@ class Axis:
     def around(self, body: tirx.Stmt) -> tirx.Stmt:
         # TVM drops a loop that runs once unless it has an annotation.
         notes = {"keep": 1} if self.size == 1 else {}
+        notes |= {"bound": self.bound} if self.bound else {}
         return counted(self.var, self.extent, body, **notes)
+
+    @staticmethod
+    def of(loop: tirx.For) -> Axis:
+        bound = loop.annotations.get("bound")
+        return Axis(loop.loop_var, loop.extent, None if bound is None else int(bound))
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +69,6 @@ class Product:
     def from_nest(nest: tirx.Stmt) -> Product:
         loops, element = perfect_nest(nest)
         start, sums = element.seq
-        row, column, depth = (Axis(loop.loop_var, loop.extent) for loop in (*loops, sums))
+        row, column, depth = map(Axis.of, (*loops, sums))
         output, term = sums.body.value.a, sums.body.value.b
         return Product(row, column, depth, output, start.value, term.a, term.b.a, term.b.b)

@@ -46,6 +46,6 @@ class Quadrants:
         *totals, nest = statements(mark.body)
         loops, element = perfect_nest(nest)
         sums, *finish = statements(element)[len(totals) :]
-        row, column, depth = (Axis(loop.loop_var, loop.extent) for loop in (*loops, sums))
+        row, column, depth = map(Axis.of, (*loops, sums))
         terms = {step.buffer: step.value.b for step in statements(sums.body)}
         return Quadrants(row, column, depth, terms, sequence(finish))

@@ -40,16 +40,16 @@ def _without_resets(launch: tirx.AttrStmt) -> tirx.Stmt:
 
 
 def _differenced(collect: tirx.AttrStmt, sums: tirx.Var) -> tirx.Stmt:
-    previous: list[tirx.Var] = []
+    previous: dict[int, tirx.Var] = {}
 
     def difference(name: tirx.Bind) -> tirx.Stmt:
         if not uses(name.value, [sums]):
             return name
-        total, last = tirx.Var("total", "int32"), scalar("previous")
-        previous.append(last)
+        total, port = tirx.Var("total", "int32"), int(name.value.indices[0])
+        last = previous.setdefault(port, scalar("previous"))
         dot = tirx.Bind(name.var, total - value_of(last))
         return sequence([tirx.Bind(total, name.value), dot, assign(last, total)])
 
     changed = rewrite(collect.body, tirx.Bind, difference)
-    start = [*map(tirx.AllocBuffer, previous), *(assign(last, 0) for last in previous)]
+    start = [s for last in previous.values() for s in (tirx.AllocBuffer(last), assign(last, 0))]
     return marked(marks.COLLECT, sequence([*start, changed]))
