@@ -10,15 +10,15 @@ from dataclasses import dataclass
 
 from tvm import ir, tirx
 
-from tvm_cgra.fabric.device import Device
 from tvm_cgra.ir.linear import stride_of
 from tvm_cgra.ir.visit import constant_of, find_all
 from tvm_cgra.planning.narrow import correction_cycles
 from tvm_cgra.planning.packing_costs import packed_words, packing_cycles
 from tvm_cgra.planning.prices import WRITE
+from tvm_cgra.planning.room import Room
 from tvm_cgra.target.lowering.panels import Panels, scales_copy
 from tvm_cgra.target.lowering.product import Product
-from tvm_cgra.target.lowering.streams import word_load
+from tvm_cgra.target.lowering.streams import load_of, word_load
 from tvm_cgra.target.plan import Plan
 
 _SET_UP = 55
@@ -83,10 +83,10 @@ class Work:
         return Work(product, operations, loads, has_run_time_sizes)
 
 
-def product_cycles(work: Work, cuts: Cuts, plan: Plan, device: Device) -> float:
+def product_cycles(work: Work, cuts: Cuts, plan: Plan, room: Room) -> float:
     """`plan` may differ from the one that gave `cuts` in all that leaves them as they are."""
-    a, b = packing_cycles(work.product, plan, cuts.m, cuts.n, cuts.k, device)
-    rounds, last_collect = _Rounds(work, cuts, plan, device).cycles()
+    a, b = packing_cycles(work.product, plan, cuts.m, cuts.n, cuts.k, room.device)
+    rounds, last_collect = _Rounds(work, cuts, plan, room).cycles()
     # Copies between launches mean loading the product's bitstream again.
     loads = cuts.row_panels if plan.pack_a else 1
     pipelines = 1 if plan.order == "cyclic" and cuts.n == 1 and not plan.pack_a else cuts.row_panels
@@ -101,7 +101,7 @@ class _Rounds:
     work: Work
     cuts: Cuts
     plan: Plan
-    device: Device
+    room: Room
 
     def cycles(self) -> tuple[float, float]:
         """While the fabric and the host take turns or overlap, and for what the host does last."""
@@ -131,8 +131,15 @@ class _Rounds:
 
     def _fabric_step(self) -> float:
         """The cycles for one result at each output."""
-        plan, banks = self.plan, self.device.memory.interleaved_banks
-        streams = plan.rows + plan.columns - plan.own_banks
+        plan, banks = self.plan, self.room.device.memory.interleaved_banks
+        product = self.work.product
+        sides = (product.a, plan.pack_a, plan.rows), (product.b, plan.pack_b, plan.columns)
+        streams = sum(
+            ports
+            for factor, is_packed, ports in sides
+            if is_packed or load_of(factor).source not in self.room.spilled
+        )
+        streams -= plan.own_banks
         crowd = min(math.ceil(streams * 4 / banks), 4)
         accesses = 1 + self.work.start_loads + (not plan.has_sums_bank)
         stalls = accesses * _STALL_PER_ACCESS[crowd]
@@ -141,7 +148,11 @@ class _Rounds:
         return packed_words(self.cuts.k, plan) * pace + plan.rows * plan.columns * stalls
 
     def _conflicts(self, crowd: int) -> float:
-        plan, product, banks = self.plan, self.work.product, self.device.memory.interleaved_banks
+        plan, product, banks = (
+            self.plan,
+            self.work.product,
+            self.room.device.memory.interleaved_banks,
+        )
         sides = [
             (product.a, plan.pack_a, plan.rows, product.row, 1),
             (product.b, plan.pack_b, plan.columns - plan.own_banks, product.column, self.cuts.n),
@@ -150,6 +161,9 @@ class _Rounds:
         in_one_bank = 1.0
         for factor, is_packed, ports, axis, apart in sides:
             load = None if is_packed else word_load(factor)
+            if load is not None and load.source in self.room.spilled:
+                in_one_bank = max(in_one_bank, ports)
+                continue
             pace = 1 if load is None else int(stride_of(load, product.depth.var)) % banks
             paces += [pace] if ports else []
             if pace == 0 and load is not None:

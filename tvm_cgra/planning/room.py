@@ -6,13 +6,13 @@ from dataclasses import dataclass
 
 from tvm import DataType, s_tir, tirx
 
+from tvm_cgra.fabric.bitstream import WORDS_PER_PE
 from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, is_buffer
-from tvm_cgra.target.cgen.memory import contiguous_room
+from tvm_cgra.target.cgen.memory import contiguous_room, spilled_arrays
 from tvm_cgra.target.plan import Plan
 
 _BITSTREAMS = 6
-_WORDS_PER_PE = 5
 _LEFT_TO_THE_FIRMWARE = 4096
 # Arguments of unknown size may be large, so the workspace takes only this share of their RAM.
 _SHARE_BESIDE_UNKNOWN = 0.2
@@ -25,31 +25,31 @@ class Room:
     interleaved: int
     contiguous: int
     device: Device
+    spilled: frozenset[tirx.Var] = frozenset()
+    """The buffers that must lie in the contiguous banks."""
 
     @staticmethod
     def beside(func: tirx.PrimFunc, device: Device) -> Room:
         """What is left once the buffers are placed, or all the RAM where they never will fit."""
         memory = device.memory
         whole = Room(
-            memory.interleaved_bytes - _BITSTREAMS * device.pes * _WORDS_PER_PE * WORD_BYTES,
+            memory.interleaved_bytes - _BITSTREAMS * device.pes * WORDS_PER_PE * WORD_BYTES,
             contiguous_room(memory),
             device,
         )
         temporaries = [
             b for block in find_all(func.body, s_tir.SBlock) for b in block.alloc_buffers
         ]
-        sizes = [_bytes(buffer) for buffer in (*func.params, *temporaries) if is_buffer(buffer)]
-        interleaved, contiguous = whole.interleaved, whole.contiguous
-        for size in filter(None, sizes):
-            if size <= interleaved:
-                interleaved -= size
-            else:
-                contiguous -= size
-        if contiguous < 0:
+        buffers = {b: _bytes(b) for b in (*func.params, *temporaries) if is_buffer(b)}
+        sizes = {buffer: size or 0 for buffer, size in buffers.items()}
+        spilled = frozenset(spilled_arrays(sizes, whole.interleaved, whole.contiguous))
+        low = sum(sizes[buffer] for buffer in spilled)
+        interleaved = whole.interleaved - (sum(sizes.values()) - low)
+        if interleaved < 0:
             return whole
-        if None in sizes:
+        if None in buffers.values():
             interleaved = int(interleaved * _SHARE_BESIDE_UNKNOWN)
-        return Room(interleaved, contiguous, device)
+        return Room(interleaved, whole.contiguous - low, device, spilled)
 
     @property
     def bank_words(self) -> int:

@@ -34,6 +34,7 @@ _MOST_PANEL_ROWS = 128
 _MOST_PACKED_WORDS = 8192
 _LONG_SUM = 64
 """The depth past which the host scales results faster than the fabric yields them."""
+_NARROWEST_TILE = 4
 _SHORTEST_PANEL = 8
 """Rows of a packed panel, below which cutting the depth is worth a try."""
 
@@ -84,7 +85,7 @@ def ranked_plans(product: Product, room: Room) -> list[Candidate]:
                     continue
                 if room.holds(plan, elements if plan.scaling == "after" else 0):
                     work, extra = works[plan.scaling, plan.transposed]
-                    found[plan] = Candidate(plan, extra + product_cycles(work, cuts, plan, device))
+                    found[plan] = Candidate(plan, extra + product_cycles(work, cuts, plan, room))
     return sorted(found.values(), key=lambda candidate: candidate.cycles)
 
 
@@ -113,8 +114,8 @@ def _outlines(product: Product, device: Device) -> Iterator[Plan]:
         widest = [
             s for s in shapes if not any(s != t and s[0] <= t[0] and s[1] <= t[1] for t in shapes)
         ]
-        if device.input_ports > 4:
-            widest = [s for s in shapes if s in widest or s[0] * s[1] >= 4]
+        # On a large fabric the widest tiles may not route, or may want more banks than there are.
+        widest += [s for s in shapes if s not in widest and s[0] * s[1] >= _NARROWEST_TILE]
         for (rows, columns), order in combinations(widest, get_args(Order)):
             if order != "tiles" and (m <= rows or (order == "diagonals" and n <= columns)):
                 continue

@@ -132,7 +132,7 @@ class MemoryPlan:
         )
         callers: dict[tirx.Var | Pool, int] = {**argument_bytes, Pool.WORKSPACE: sum(parts)}
         callers = {item: round_up(size, alignment) for item, size in callers.items()}
-        low = low | _spilled(callers, *rooms) if rooms[1] >= 0 else set()
+        low = low | spilled_arrays(callers, *rooms) if rooms[1] >= 0 else set()
         items |= callers
 
         # The linker puts common symbols, such as the contiguous pool, last.
@@ -180,13 +180,13 @@ def plan_memory(
     anywhere = by_scope.pop("global")
     first, second, third, interleaved = (Arena(alignment, group) for group in by_scope.values())
 
-    sizes = dict(sorted(static_bytes.items(), key=lambda item: item[1]))
+    sizes = dict(static_bytes)
     sizes |= {var: size or 0 for var, size in argument_bytes.items()}
     sizes = {var: round_up(size, alignment) for var, size in sizes.items()}
     # A bitstream never spills: its loading goes wrong if the host uses the stack in the same bank.
     bitstream_bytes = device.pes * WORDS_PER_PE * WORD_BYTES
     pinned = {var for var, size in static_bytes.items() if size <= bitstream_bytes}
-    spilled = _spilled(
+    spilled = spilled_arrays(
         {var: size for var, size in sizes.items() if var not in pinned},
         memory.interleaved_bytes - interleaved.size - sum(sizes[var] for var in pinned),
         contiguous_room(memory) - first.size - second.size - third.size,
@@ -240,21 +240,24 @@ def _banked_pool(
     return pool
 
 
-def _spilled(
+def spilled_arrays(
     sizes: Mapping[tirx.Var | Pool, int], interleaved_room: int, contiguous_room: int
 ) -> set[tirx.Var | Pool]:
-    """The arrays that go to contiguous RAM when each in turn is offered the interleaved.
+    """The arrays that go to contiguous RAM, if the interleaved cannot hold them all.
 
-    None do where that would not make them fit either.
+    As much as possible goes, to leave room for the copies that the fabric streams. Nothing does
+    where that would not make the rest fit either.
     """
+    staying = sum(sizes.values())
+    if staying <= interleaved_room:
+        return set()
     spilled = set()
-    for item, size in sizes.items():
-        if size <= max(0, interleaved_room):
-            interleaved_room -= size
-        else:
+    for item, size in sorted(sizes.items(), key=lambda entry: -entry[1]):
+        if 0 < size <= contiguous_room:
             spilled.add(item)
             contiguous_room -= size
-    return spilled if contiguous_room >= 0 else set()
+            staying -= size
+    return spilled if staying <= max(0, interleaved_room) else set()
 
 
 def _data_start(memory: Memory) -> int:

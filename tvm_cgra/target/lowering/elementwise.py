@@ -54,15 +54,15 @@ class Nest:
     rows: Axis
     words: Axis
     body: tirx.Stmt
+    left_over: tuple[tirx.Stmt, ...] = ()
+    """The elements that the host computes."""
 
     @staticmethod
     def read(nest: tirx.Stmt) -> Nest:
         loops, body = perfect_nest(nest)
-        once = [loop for loop in loops if constant_of(loop.extent) == 1]
-        body = substitute(body, {loop.loop_var: index(0) for loop in once[: len(loops) - 1]})
-        axes = [
-            Axis(loop.loop_var, loop.extent) for loop in loops if loop not in once[: len(loops) - 1]
-        ]
+        moving = [loop for loop in loops if constant_of(loop.extent) != 1] or loops[-1:]
+        body = substitute(body, {loop.loop_var: index(0) for loop in loops if loop not in moving})
+        axes = list(map(Axis.of, moving))
         stores = statements(body)
         along = [a for a in axes if all(constant_of(stride_of(s, a.var)) == 1 for s in stores)]
         if not along:
@@ -77,13 +77,13 @@ class Nest:
             words = Axis(words.var, simplify(words.extent * joined.extent))
         if axes:
             return Nest(axes[:-1], axes[-1], words, body)
+        if words.size is None or words.size < _LONG_ROW:
+            return Nest([], Axis(tirx.Var("row", "int32"), index(1)), words, body)
         # Two halves of one long row can stream side by side.
-        halves = 2 if words.size and words.size >= _LONG_ROW and words.size % 2 == 0 else 1
-        rows = Axis(tirx.Var("half", "int32"), index(halves))
-        words = Axis(words.var, divide(words.extent, halves))
-        if halves > 1:
-            body = substitute(body, {words.var: rows.var * words.extent + words.var})
-        return Nest([], rows, words, body)
+        halves, half = Axis(tirx.Var("half", "int32"), index(2)), words.size // 2
+        last = (substitute(body, {words.var: index(words.size - 1)}),) * (words.size % 2)
+        body = substitute(body, {words.var: halves.var * half + words.var})
+        return Nest([], halves, Axis(words.var, index(half)), body, last)
 
     def dataflow(self, lanes: int) -> Dataflow:
         rows = [self.rows.var + lane for lane in range(lanes)]
@@ -134,7 +134,7 @@ class Nest:
             nest = sequence([loop("rows", whole, lambda number: launch(group(number))), left])
         for axis in reversed(self.outer):
             nest = counted(axis.var, axis.extent, nest)
-        return names.before(nest)
+        return names.before(nest, *self.left_over)
 
     def shared_rows(self) -> list[ir.TensorLoad]:
         """The streams that every launch reads again."""
