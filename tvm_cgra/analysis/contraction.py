@@ -69,8 +69,7 @@ def read_contraction(block: s_tir.SBlock) -> Contraction:
             scale = part if scale is None else tirx.Mul(scale, part)
 
     spatial = [axis for axis in block.iter_vars if not axis.same_as(depths[0])]
-    missing = [None] * max(0, 2 - len(spatial))
-    *batch, row, column = [*spatial, *missing]
+    *batch, row, column = spatial + [None] * (2 - len(spatial))
     for a, b in (factors, factors[::-1]):
         if not _indexes(column, a) and not _indexes(row, b):
             return Contraction(output, a, b, scale, tuple(batch), row, column, depths[0])

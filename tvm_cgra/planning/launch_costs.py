@@ -17,7 +17,7 @@ from tvm_cgra.planning.packing_costs import packed_words, packing_cycles
 from tvm_cgra.planning.prices import WRITE
 from tvm_cgra.planning.room import Room
 from tvm_cgra.target.lowering.panels import Panels, scales_copy
-from tvm_cgra.target.lowering.product import Product
+from tvm_cgra.target.lowering.product import Axis, Product
 from tvm_cgra.target.lowering.streams import load_of, word_load
 from tvm_cgra.target.plan import Plan
 
@@ -58,7 +58,9 @@ class Cuts:
     def of(panels: Panels) -> Cuts:
         plan, rows, columns = panels.plan, panels.rows, panels.columns
         return Cuts(
-            *(int(cut.count) for cut in (panels.depth, columns, rows)),
+            depths=int(panels.depth.count),
+            column_panels=int(columns.count),
+            row_panels=int(rows.count),
             m=math.ceil(int(rows.size) / plan.rows),
             n=math.ceil(int(columns.size) / plan.columns),
             k=int(panels.depth.size),
@@ -92,6 +94,10 @@ def product_cycles(work: Work, cuts: Cuts, plan: Plan, room: Room) -> float:
     pipelines = 1 if plan.order == "cyclic" and cuts.n == 1 and not plan.pack_a else cuts.row_panels
     column_panel = b + cuts.row_panels * (a + rounds) + loads * _SET_UP + pipelines * last_collect
     return cuts.depths * cuts.column_panels * column_panel
+
+
+def _stride(load: ir.TensorLoad, axis: Axis) -> int:
+    return constant_of(stride_of(load, axis.var)) or 0
 
 
 @dataclass(frozen=True)
@@ -164,11 +170,11 @@ class _Rounds:
             if load is not None and load.source in self.room.spilled:
                 in_one_bank = max(in_one_bank, ports)
                 continue
-            pace = 1 if load is None else int(stride_of(load, product.depth.var)) % banks
+            pace = 1 if load is None else _stride(load, product.depth) % banks
             paces += [pace] if ports else []
             if pace == 0 and load is not None:
                 # Such a stream never leaves its bank, and its neighbour may have the same one.
-                distance = apart * int(stride_of(load, axis.var))
+                distance = apart * _stride(load, axis)
                 used = len({port * distance % banks for port in range(ports)})
                 in_one_bank = max(in_one_bank, ports / used)
         is_mixed = len(set(paces)) > 1 or paces == [0, 0]

@@ -163,8 +163,9 @@ def _variants(plan: Plan, device: Device) -> Iterator[Plan]:
             continue
         if placement in ("two_banks", "three_banks") and not plan.pack_b:
             continue
-        scalings = get_args(Scaling) if plan.pack_b and plan.order != "tiles" else ["host"]
-        for scaling in scalings:
+        for scaling in get_args(Scaling):
+            if scaling != "host" and (plan.order == "tiles" or not plan.pack_b):
+                continue
             varied = replace(plan, epilogue=epilogue, placement=placement, scaling=scaling)
             yield from packer_variants(varied, device)
 

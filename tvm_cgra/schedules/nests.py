@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TypeAlias
 
 from tvm import s_tir, tirx
 from tvm.s_tir.schedule import LoopRV, SBlockRV
@@ -11,7 +12,7 @@ from tvm.s_tir.schedule import LoopRV, SBlockRV
 from tvm_cgra.errors import CgraError, ScheduleError
 from tvm_cgra.ir.visit import find_all, uses
 
-Block = SBlockRV | str
+Block: TypeAlias = SBlockRV | str
 """A block of a schedule, or its name."""
 
 

@@ -38,7 +38,7 @@ _LONG_ROW = 64
 def stream_elementwise(func: tirx.PrimFunc, device: Device) -> tirx.PrimFunc:
     def stream(mark: tirx.AttrStmt) -> tirx.Stmt:
         nest = Nest.read(mark.body)
-        staging = []
+        staging: list[tirx.Stmt] = []
         if str(mark.value.value) != "interleaved":
             staging, nest = nest.with_shared_rows_staged(device)
         return sequence([*staging, nest.launches(device), marks.wait()])
