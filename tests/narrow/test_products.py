@@ -170,3 +170,8 @@ func.func @batched(%A: {a}, %B: {b}, %C: memref<2x3x9xi32>) {{
 def test_sums_longer_than_a_stream(kind, plan):
     case = Case(kind, kind, 3, 5, 50_001)
     case.check(case.compile(replace(plan, depth=10**6, a_words=40_000, b_words=40_000)))
+
+
+def test_rows_that_join_into_one_odd_stream_keep_their_last_element():
+    case = Case("s16", "s16", 10, 4, 15)
+    case.check(case.compile(Plan(2, 2, "diagonals")))

@@ -60,4 +60,4 @@ def _launches(nest: Nest, flow: Dataflow, device: Device) -> tirx.Stmt:
 
         return loop("phase", smallest(period, rows.extent), in_phase)
 
-    return names.before(pieces.each(piece))
+    return names.before(pieces.each(piece), *nest.left_over)
