@@ -91,7 +91,7 @@ def lower_scheduled(
     """Lower `func`, as the schedule `name` left it. `placements` explain what is on the host."""
     scheduled = apply_decisions(func, backend.device)
     own_names = isolated_names(source, isolation) if name == _CUSTOM else {}
-    placements = placements | survey.offloaded_blocks(scheduled, own_names)
+    placements = placements | survey.offloaded_blocks(scheduled, isolation, own_names)
     products = tuple(
         survey.report_product(product, placements.get(product.block, _LEFT_BY_THE_SCHEDULE))
         for product in isolation.products

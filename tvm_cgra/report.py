@@ -51,7 +51,11 @@ class Memory:
     workspace: int
     needed: int
     available: int
+    code: int
+    """An estimate."""
+    code_available: int
     fits: bool
+    """Both the data and the code."""
 
 
 @dataclass(frozen=True)

@@ -90,10 +90,15 @@ def _cycles(report: Report) -> Iterator[str]:
 def _memory(report: Report) -> Iterator[str]:
     if (memory := report.memory) is None:
         return
-    yield (
+    sizes = [
         f"{memory.workspace:,} bytes of workspace; needs {memory.needed:,} bytes of RAM, "
-        f"and the device has {memory.available:,}" + ("" if memory.fits else ": it DOES NOT FIT")
-    )
+        f"and the device has {memory.available:,}"
+    ]
+    if 2 * memory.code > memory.code_available:
+        sizes.append(
+            f"about {memory.code:,} bytes of code, with room for {memory.code_available:,}"
+        )
+    yield "; ".join(sizes) + ("" if memory.fits else ": it DOES NOT FIT")
 
 
 def _verification(report: Report) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import tvm_ffi
 from tvm import ir, s_tir, tirx
@@ -24,10 +24,11 @@ _ORDERS = {
     "diagonals": "on diagonals",
     "cyclic": "on cyclic diagonals",
 }
+_PACKERS = {"fabric": "", "dma": " by the DMA", "host": " by the host"}
 
 
 def offloaded_blocks(
-    scheduled: tirx.PrimFunc, own_names: Mapping[str, str]
+    scheduled: tirx.PrimFunc, isolation: Isolation, own_names: Mapping[str, str]
 ) -> dict[str, Placement]:
     """The isolated blocks of which some part runs on the fabric.
 
@@ -44,7 +45,8 @@ def offloaded_blocks(
             loops[_origin(inner, own_names) or names[-1]].append(node)
 
     tvm_ffi.structural_walk(scheduled.body, ((tirx.For, s_tir.SBlock), visit), order="pre")
-    return {name: _placement(found) for name, found in loops.items()}
+    open_depths = {each.block for each in isolation.products if constant_of(each.k) is None}
+    return {name: _placement(found, name in open_depths) for name, found in loops.items()}
 
 
 def report_product(product: IsolatedProduct, placement: Placement) -> ProductReport:
@@ -106,7 +108,7 @@ def _uncast(cast: tirx.Cast) -> ir.Expr:
     return tirx.Var(cast.value.name, cast.ty) if isinstance(cast.value, ir.Var) else cast
 
 
-def _placement(loops: list[tirx.For]) -> Placement:
+def _placement(loops: list[tirx.For], has_run_time_depth: bool) -> Placement:
     tiles = [loop for loop in loops if TILE in loop.annotations]
     if not tiles:
         return Placement("cgra", "streamed through the fabric")
@@ -114,9 +116,19 @@ def _placement(loops: list[tirx.For]) -> Placement:
     plan = Plan.from_annotations(tiles[0].annotations)
     if plan is None:
         return Placement("cgra", "tile by tile", intrinsics)
-    names = "BA" if plan.transposed else "AB"
-    packed = " and ".join(
-        sorted(n for n, p in zip(names, (plan.pack_a, plan.pack_b), strict=True) if p)
-    )
-    reason = f"{plan.rows}x{plan.columns} {_ORDERS[plan.order]}"
-    return Placement("cgra", f"{reason}, {packed} packed" if packed else reason, intrinsics)
+    parts = [f"{plan.rows}x{plan.columns} {_ORDERS[plan.order]}"]
+    return Placement("cgra", ", ".join([*parts, *_packing(plan, has_run_time_depth)]), intrinsics)
+
+
+def _packing(plan: Plan, has_run_time_depth: bool) -> Iterator[str]:
+    a, b = "BA" if plan.transposed else "AB"
+    packed = {name for name, is_packed in ((a, plan.pack_a), (b, plan.pack_b)) if is_packed}
+    # Such a product has a second version, for a short K, that copies A only if it must.
+    is_optional = has_run_time_depth and plan.order != "tiles" and plan.per_word == 1
+    if is_optional:
+        packed = {b}
+    if packed:
+        density = f" {plan.per_word} to a word" if plan.per_word > 1 else ""
+        yield f"{' and '.join(sorted(packed))} packed{density}{_PACKERS[plan.packer]}"
+    if is_optional:
+        yield f"{a} too where it cannot stream in place"

@@ -92,8 +92,17 @@ class CgraBuild(Build):
         return files
 
     def memory(self, sample: host.Inputs) -> Memory:
-        layout = self.program.flat.memory_map(host.bind_arguments(self.lowered, sample).sizes)
-        return Memory(layout.workspace_bytes, layout.ram_needed, layout.ram_available, layout.fits)
+        flat = self.program.flat
+        layout = flat.memory_map(host.bind_arguments(self.lowered, sample).sizes)
+        code, code_available = flat.code_bytes, self.device.memory.code_bytes
+        return Memory(
+            workspace=layout.workspace_bytes,
+            needed=layout.ram_needed,
+            available=layout.ram_available,
+            code=code,
+            code_available=code_available,
+            fits=layout.fits and code <= code_available,
+        )
 
 
 def _unsigned_address(element: ir.TensorLoad) -> ir.Expr:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from tvm_cgra.fabric.device import Device
 from tvm_cgra.host import lower_blocks, size_variables
 from tvm_cgra.host.buffers import with_params
-from tvm_cgra.host.scalars import type_of
+from tvm_cgra.host.scalars import BINARY, type_of
 from tvm_cgra.ir.build import nothing
 from tvm_cgra.ir.signature import Parameter, name_of, parameters_of
 from tvm_cgra.ir.visit import find_all, is_buffer, rewrite
@@ -32,6 +32,12 @@ from tvm_cgra.target.cgen.sizes import Size, temporary_sizes
 _LOCAL_ARRAY_BYTES = 64
 _ALL_LOCAL_ARRAYS_BYTES = 512
 """A quarter of the device's stack, should the compiler keep none of them in registers."""
+_CODED_NODES = (
+    *(tirx.BufferStore, tirx.Evaluate, tirx.Bind, tirx.For, tirx.While, tirx.IfThenElse),
+    *(ir.TensorLoad, *BINARY),
+)
+_CODE_BYTES_A_NODE = 3.15
+"""Fitted to what GCC 12 makes of the benchmarks at -O2 for RV32IMC."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +88,11 @@ class FlatProgram:
         extents = [size.extents for part in self.workspace_parts for size in part]
         used = set(find_all(extents, tirx.Var))
         return [var for slot in self.slots for var in (slot.var, *slot.sizes) if var in used]
+
+    @property
+    def code_bytes(self) -> int:
+        """An estimate of the function's machine code, without the C library's."""
+        return round(_CODE_BYTES_A_NODE * len(find_all(self.body, _CODED_NODES)))
 
     def memory_map(self, values: Mapping[tirx.Var, int] | None = None) -> MemoryMap:
         """Where everything lies at these values of the source's sizes and integer scalars."""
