@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -42,10 +44,22 @@ sys.modules["tvm"].tirx.get_tir_pipeline("cgra")
     assert (done.returncode, done.stderr) == (0, "")
 
 
+def test_the_wheel_holds_every_file_of_the_package(tmp_path):
+    root = Path(__file__).parents[2]
+    done = python("-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=root)
+    assert done.returncode == 0, done.stderr
+    (wheel,) = tmp_path.glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = {root / name for name in archive.namelist() if name.startswith("tvm_cgra/")}
+    present = {path for path in (root / "tvm_cgra").rglob("*.*") if path.suffix != ".pyc"}
+    assert shipped == present
+    assert {"strela.toml", "cgra.toml", "py.typed"} <= {path.name for path in shipped}
+
+
 def test_mypy_sees_the_types_from_a_users_script(tmp_path):
     pytest.importorskip("mypy")
     (tmp_path / "mypy.ini").write_text(
-        "[mypy]\n[mypy-tvm.*,tvm_ffi.*,iree.*,islpy.*,numpy.*,rich.*]\n"
+        "[mypy]\n[mypy-tvm.*,tvm_ffi.*,iree.*,islpy.*,numpy.*]\n"
         "follow_imports = skip\nfollow_imports_for_stubs = true\n"
     )
     (tmp_path / "user.py").write_text(
