@@ -81,6 +81,7 @@ def test_run_reports_the_cycles_of_the_callers_sizes():
     "change, message",
     [
         (lambda inputs: inputs.pop("arg1"), "arg1"),
+        (lambda inputs: inputs.update(arr_1=inputs.pop("arg1")), "arg2, not 'arr_1'"),
         (lambda inputs: inputs.update(arg0=inputs["arg0"].T), "arg0"),
         (lambda inputs: inputs.update(arg2=inputs["arg2"].astype(float)), "arg2"),
     ],
@@ -158,6 +159,15 @@ def test_other_targets():
     assert "__builtin_IB_sub_group16_idpas_s8_u8_8_8" in product["intrinsics"]
     assert build_json("k.mlir", "--target", "llvm")["verified"]
     assert Path("build/product/product.so").exists()
+
+
+def test_the_example_devices_are_faster_with_more_ports():
+    Path("k.mlir").write_text(Case("s32", "s32", 36, 40, 48).mlir())
+    small, *large = sorted((EXAMPLES / "devices").glob("*.toml"))
+    reports = [build_json("k.mlir", "--target", target) for target in (small, "cgra", *large)]
+    assert [report["target"] for report in reports] == ["2x2", "cgra", "4x6", "8x8"]
+    cycles = [report["cycles"]["total"] for report in reports]
+    assert cycles == sorted(set(cycles), reverse=True)
 
 
 def test_simulate_runs_and_draws_a_bitstream():

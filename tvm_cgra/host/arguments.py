@@ -133,10 +133,12 @@ def allocate(name: str, count: int, dtype: np.dtype) -> np.ndarray:
 
 def _check_keys(keys: list[str], inputs: set[str]) -> None:
     expected = f"the function takes {', '.join(keys) or 'no arguments'}"
+    surplus = ", ".join(sorted(map(repr, inputs.difference(keys))))
     if missing := [key for key in keys if key not in inputs]:
-        raise CgraError(f"the inputs lack {', '.join(missing)}: {expected}")
-    if surplus := sorted(map(repr, inputs.difference(keys))):
-        raise CgraError(f"unexpected input {', '.join(surplus)}: {expected}")
+        instead = f", not {surplus}" if surplus else ""
+        raise CgraError(f"the inputs lack {', '.join(missing)}: {expected}{instead}")
+    if surplus:
+        raise CgraError(f"unexpected input {surplus}: {expected}")
 
 
 def _check_bound(key: str, bound: float, value: Any) -> None:
