@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from tvm import s_tir, tirx
 
@@ -56,14 +58,17 @@ def intrinsic_name(
     name += "".join(_suffix(label, dtype, form) for label, (_, dtype, form) in operands.items())
 
     if s_tir.TensorIntrin.get(name, allow_missing=True) is None:
-        described = [_matrix(label, *operand) for label, operand in operands.items()]
-        matched = [_matrix(label, *operand) for label, operand in operands.items()]
-        description = tile_function(*described, product_nest("update", *described))
+
+        def function(body: Callable[[Matrix, Matrix, Matrix], tirx.Stmt]) -> tirx.PrimFunc:
+            left, right, result = (_matrix(label, *operand) for label, operand in operands.items())
+            return tile_function(left, right, result, body(left, right, result))
+
         if intrinsic.subgroup is None:
-            body = product_nest(intrinsic.name, *matched, {TILE: intrinsic.name})
+            marks = {TILE: intrinsic.name}
+            implementation = function(partial(product_nest, intrinsic.name, annotations=marks))
         else:
-            body = emulate(intrinsic, *matched)
-        s_tir.TensorIntrin.register(name, description, tile_function(*matched, body))
+            implementation = function(partial(emulate, intrinsic))
+        s_tir.TensorIntrin.register(name, function(partial(product_nest, "update")), implementation)
     return name
 
 
