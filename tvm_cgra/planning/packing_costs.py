@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
@@ -161,8 +162,16 @@ class _Copy:
         phases = min(rows, WORD_BITS // math.gcd(WORD_BITS, self.pitch * self.bits))
         if self.pitch == self.stride * step * words:
             rows, words, phases = 2, rows * words // 2, 1
-        # Streams that never leave their banks are apt to share one.
-        rate = fields * together if stride_bits % (WORD_BITS * banks) == 0 else 1.1
+        rate = 1.1
+        if stride_bits % (WORD_BITS * banks) == 0:
+            # Such streams never leave their banks, and those that start in one take turns.
+            apart = self.stride * (1 if fields == 2 else words * step)
+            starts = (
+                port * self.rows * self.pitch + field * apart
+                for port in range(together)
+                for field in range(fields)
+            )
+            rate = max(Counter(at * self.bits // WORD_BITS % banks for at in starts).values())
         pieces = math.ceil(words * abs(stride_bits) / WORD_BITS / reach(device))
         gap = LAUNCH + _PIPELINE + WRITE * together * (fields + 1)
         loads = phases * (1 if self.stride * self.bits % WORD_BITS == 0 else parts)
