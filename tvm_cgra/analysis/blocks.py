@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import count, groupby
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvm import ir, s_tir, tirx
 
@@ -15,7 +15,6 @@ from tvm_cgra.analysis.boxes import Axis
 from tvm_cgra.analysis.pieces import (
     Control,
     Elementwise,
-    Extent,
     Host,
     Miss,
     Piece,
@@ -28,6 +27,8 @@ from tvm_cgra.errors import Location
 from tvm_cgra.ir.blocks import point_block, whole_region
 from tvm_cgra.ir.build import index, sequence
 from tvm_cgra.ir.visit import dtype_of, find_all, location_of, rewrite, same, substitute, uses
+
+Extent: TypeAlias = int | ir.Expr
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,6 +27,7 @@ from tvm_cgra.analysis.pieces import (
     leaves,
 )
 from tvm_cgra.analysis.sets import NotAffine, isl
+from tvm_cgra.analysis.stores import restore_sums
 from tvm_cgra.analysis.temporaries import Rewriter
 from tvm_cgra.ir.build import counted, index, sequence, statements
 from tvm_cgra.ir.visit import find_all, location_of, uses
@@ -86,7 +87,8 @@ def _cut_outermost(loop: tirx.For, live: Buffers, around: Surroundings) -> list[
         return [piece for part in statements(split) for piece in _cut_loop(part, live, around)]
 
     rewriter = Rewriter(around.temporaries, may_assume=True)
-    promoted = rewriter.promote(rewriter.forward(loop, live), live)
+    restored = restore_sums(loop) if effects.is_movable(loop) else loop
+    promoted = rewriter.promote(rewriter.forward(restored, live), live)
     pieces = attempt(promoted)
     if holds(pieces, Product):
         nonzero = [tirx.NE(gap.expr(), index(0)) for gap in rewriter.nonzero]

@@ -11,7 +11,7 @@ from tvm_cgra.analysis.distribution import cut
 from tvm_cgra.analysis.families import Surroundings
 from tvm_cgra.analysis.pieces import Miss
 from tvm_cgra.analysis.plain import Temporaries, lower_to_plain, obstacle_in
-from tvm_cgra.analysis.shapes import recover_matrices
+from tvm_cgra.analysis.shapes import join_subscripts, recover_matrices
 from tvm_cgra.analysis.temporaries import Rewriter
 from tvm_cgra.ir.visit import find_all, location_of
 
@@ -39,7 +39,7 @@ def isolate_products(func: tirx.PrimFunc) -> Isolation:
     live = frozenset(func.params)
     plain = Rewriter(temporaries).forward_outside_loops(lower_to_plain(func, temporaries), live)
     writer = Writer()
-    body = writer.write(cut(plain, live, Surroundings(temporaries)))
+    body = writer.write(cut(join_subscripts(plain, live), live, Surroundings(temporaries)))
     used = set(find_all(body, tirx.Var))
     allocated = [buffer for buffer in temporaries.buffers if buffer in used]
     root = s_tir.SBlock([], [], [], "root", body, alloc_buffers=allocated)

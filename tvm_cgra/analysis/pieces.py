@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 from tvm import ir, tirx
 
@@ -15,8 +15,6 @@ from tvm_cgra.analysis.terms import Term
 from tvm_cgra.errors import Location
 from tvm_cgra.ir.visit import dtype_of
 
-Extent: TypeAlias = int | ir.Expr
-
 
 @dataclass(frozen=True, eq=False)
 class Miss:
@@ -24,9 +22,6 @@ class Miss:
 
     location: Location | None
     reason: str
-    m: Extent | None = None
-    n: Extent | None = None
-    k: Extent | None = None
 
 
 class Piece:

@@ -1,4 +1,4 @@
-"""Giving flat buffers back the matrix shapes that their strides imply."""
+"""Making subscripts fit a product: flat where a view cuts across rows, and else a matrix's."""
 
 from __future__ import annotations
 
@@ -10,11 +10,54 @@ from tvm import ir, s_tir, tirx
 from tvm_cgra.analysis import effects
 from tvm_cgra.analysis.polynomial import Atom, Polynomial, subscripts
 from tvm_cgra.ir.blocks import whole_region
+from tvm_cgra.ir.build import index
 from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, rewrite
 
 _Ranges = Mapping[Atom, tuple[int, int]]
 """The first and last value of each variable whose bounds are constants."""
 _ACCESSES = (ir.TensorLoad, tirx.BufferStore)
+
+
+def join_subscripts(body: tirx.Stmt, params: effects.Buffers) -> tirx.Stmt:
+    """Address as `A[0, ..., offset]` each parameter whose subscripts only take an offset apart.
+
+    That is how a view of another shape arrives, and the offset is linear where its parts are not.
+    """
+    joined = {
+        effects.buffer_of(access)
+        for access in find_all(body, _ACCESSES)
+        if effects.buffer_of(access) in params
+        and find_all(access.indices, tirx.FloorMod)
+        and not effects.buffer_of(access).ty.strides
+        and not find_all(_offset(access), (tirx.FloorMod, tirx.FloorDiv))
+    }
+
+    def join(access: effects.Access) -> effects.Access:
+        buffer = effects.buffer_of(access)
+        if buffer not in joined:
+            return access
+        return _moved(access, buffer, [*[index(0)] * (len(access.indices) - 1), _offset(access)])
+
+    return rewrite(body, _ACCESSES, join) if joined else body
+
+
+def _offset(access: effects.Access) -> ir.Expr:
+    """An element's place in a compact buffer. Quotients and their remainders recombine."""
+    offset = Polynomial()
+    for place, size in zip(subscripts(access), effects.buffer_of(access).ty.shape, strict=True):
+        offset = offset * Polynomial.of(size) + place
+    while parts := [atom for atom in offset.atoms if isinstance(atom.expr, tirx.FloorMod)]:
+        part = parts[0].expr
+        whole = Polynomial.of(tirx.FloorDiv(part.a, part.b)) * Polynomial.of(part.b)
+        weight, rest = offset.divide((parts[0],))
+        offset = rest + weight * (Polynomial.of(part.a) - whole)
+    return offset.expr()
+
+
+def _moved(access: effects.Access, buffer: tirx.Var, place: Any) -> effects.Access:
+    if isinstance(access, ir.TensorLoad):
+        return tirx.BufferLoad(buffer, place, access.span)
+    return tirx.BufferStore(buffer, access.value, place, access.span)
 
 
 def recover_matrices(func: tirx.PrimFunc, products: Collection[str]) -> tirx.PrimFunc:
@@ -59,9 +102,7 @@ def recover_matrices(func: tirx.PrimFunc, products: Collection[str]) -> tirx.Pri
                 return whole_region(matrices[flat])
             points = [ir.Range.from_min_extent(position, 1) for position in place]
             return tirx.BufferRegion(matrices[flat], points)
-        if isinstance(node, ir.TensorLoad):
-            return tirx.BufferLoad(matrices[flat], place, node.span)
-        return tirx.BufferStore(matrices[flat], node.value, place, node.span)
+        return _moved(node, matrices[flat], place)
 
     if not matrices:
         return func

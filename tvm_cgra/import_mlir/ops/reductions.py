@@ -90,6 +90,9 @@ def _reduction(t: Translator, op: mlir.Operation) -> Value:
     source = t[op.operands[0]]
     if len(op.operands) == 2:
         total, start = writable_copy(t, op.operands[1], op, op.result), ZERO
+    elif keyword(op, "kind") == "add":
+        # Starting from nothing keeps every term in the loop. Adding -0.0 changes no float.
+        total, start = materialize(t, op.result, lambda _: t.constant(source.type, -0.0)), ZERO
     else:
         first = source.at([ZERO] * len(source.shape))
         total, start = materialize(t, op.result, lambda _: first), ONE
