@@ -1,4 +1,4 @@
-"""`--target llvm` beside numpy, with equal threads. Run this file to print the comparison."""
+"""`--target llvm` beside numpy, with equal threads."""
 
 import json
 import os
@@ -12,14 +12,14 @@ from pathlib import Path
 
 import numpy as np
 import tvm
-from tvm import s_tir, tirx
-from tvm.script import tirx as T
+from tvm import te, tirx
 
+import tvm_cgra
+from benchmarks.sources import Table
 from tvm_cgra import host
-from tvm_cgra.schedules.cpu import apply_cpu_blocking, block_for_cpu
 
 SHAPES = [(512, 512, 512), (509, 509, 509), (511, 513, 507)]
-GOALS = {"int32": 50.0, "float32": 0.8}
+GOALS = {"int32": "50x", "float32": "0.8x"}
 """The least speed, as a multiple of numpy's."""
 _SECONDS_EACH = 0.4
 
@@ -43,22 +43,16 @@ def compare_with_numpy(threads: int | None = None) -> list[Row]:
     # Without these variables OpenBLAS picks its best kernel for this processor.
     environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
     environment |= {"OPENBLAS_NUM_THREADS": count, "TVM_NUM_THREADS": count}
-    command = [sys.executable, __file__, "--measure"]
+    command = [sys.executable, "-m", __name__]
     output = subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout
     return [Row(**row) for row in json.loads(output)]
 
 
 def _product(dtype: str, m: int, n: int, k: int) -> tirx.PrimFunc:
-    @T.prim_func(s_tir=True)
-    def matmul(A: T.Buffer((m, k), dtype), B: T.Buffer((k, n), dtype), C: T.Buffer((m, n), dtype)):
-        for row, column, depth in T.grid(m, n, k):
-            with T.sblock("product"):
-                i, j, r = T.axis.remap("SSR", [row, column, depth])
-                with T.init():
-                    C[i, j] = T.Cast(dtype, 0)
-                C[i, j] = C[i, j] + A[i, r] * B[r, j]
-
-    return matmul
+    a, b = te.placeholder((m, k), dtype), te.placeholder((k, n), dtype)
+    depth = te.reduce_axis((0, k))
+    c = te.compute((m, n), lambda i, j: te.sum(a[i, depth] * b[depth, j], axis=depth))
+    return te.create_prim_func([a, b, c])
 
 
 def _least_seconds(call: Callable[[], object]) -> float:
@@ -74,13 +68,10 @@ def _least_seconds(call: Callable[[], object]) -> float:
 
 def _measure(dtype: str, shape: tuple[int, int, int]) -> Row:
     func = _product(dtype, *shape)
-    sch = s_tir.Schedule(func)
-    block_for_cpu(sch, sch.get_sblock("product"))
+    kernel = tvm_cgra.compile(func, target="llvm")
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "matmul.so")
-        host.export_library(apply_cpu_blocking(sch.mod["main"]), path)
-        library = tvm.runtime.load_module(str(path))
-    matmul = library["matmul"]
+        kernel.export(folder)
+        matmul = tvm.runtime.load_module(str(Path(folder, f"{kernel.name}.so")))["main"]
     a, b, c = host.sample_inputs(func)[0].values()
     expected = np.empty_like(c)
     seconds = _least_seconds(lambda: matmul(a, b, c))
@@ -90,19 +81,13 @@ def _measure(dtype: str, shape: tuple[int, int, int]) -> Row:
     return Row(dtype, "x".join(map(str, shape)), threads, seconds, numpy_seconds)
 
 
-def main() -> None:
-    if sys.argv[1:] == ["--measure"]:
-        print(json.dumps([asdict(_measure(dtype, shape)) for dtype in GOALS for shape in SHAPES]))
-        return
-    print(
-        f"{'type':8}{'M x N x K':>13}{'threads':>9}{'ms':>8}{'numpy ms':>10}{'speed':>8}{'goal':>7}"
-    )
+def table() -> Table:
+    """`--target llvm` beside numpy, with equal threads"""
+    yield "type", "M x N x K", "threads", "ms", "numpy ms", "speed", "goal"
     for row in [*compare_with_numpy(threads=1), *compare_with_numpy()]:
-        print(
-            f"{row.dtype:8}{row.shape:>13}{row.threads:>9}{row.seconds * 1e3:>8.2f}"
-            f"{row.numpy_seconds * 1e3:>10.2f}{row.speedup:>7.2f}x{GOALS[row.dtype]:>6g}x"
-        )
+        times = (f"{seconds * 1e3:.2f}" for seconds in (row.seconds, row.numpy_seconds))
+        yield row.dtype, row.shape, row.threads, *times, f"{row.speedup:.2f}x", GOALS[row.dtype]
 
 
 if __name__ == "__main__":
-    main()
+    print(json.dumps([asdict(_measure(dtype, shape)) for dtype in GOALS for shape in SHAPES]))

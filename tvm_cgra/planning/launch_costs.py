@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 from tvm import ir, tirx
 
@@ -23,22 +24,26 @@ from tvm_cgra.target.plan import Plan
 
 _SET_UP = 55
 """A load of the bitstream and the registers that launches share."""
-_GAP = 40
+_GAP = 34
 """From one launch's last word to the next one's first, without the register writes."""
 _DIFFERENCING = 2
-_HOST_ROUND = {"tiles": 35, "diagonals": 82, "cyclic": 40}
+_HOST_ROUND = {"tiles": 33, "diagonals": 73, "cyclic": 60}
 """The host's work for one launch, besides its results and the register writes."""
-_HOST_LAP = 15
+_HOST_LAP = 3
 _HOST_CLAMP = 6
 _HOST_REPEATS = 15
-_HOST_STEP = 5
-_HOST_WAIT = 0.85
-"""What an access to C waits for its bank while the fabric runs."""
+"""More of that: for each wrap of a diagonal, and where the ports do not divide a panel."""
+_HOST_STEP = 5.7
+"""The loop over the results, without its body."""
+_HOST_WAIT = (0, 0.4, 0.7, 1.1, 1.2)
+"""What an access to C waits for its bank while the fabric runs, by the streams there."""
 _STALL_PER_ACCESS = (0, 0.1, 0.1, 0.4, 1.1)
 """What one more access to four banks costs the fabric, by the streams that already use them."""
 _STALL_PER_OUTPUT = 0.25
 _MIXED_PACES = (0, 0, 0.3, 0.55, 0.55)
 """The slow-down of so many streams that go through four banks at different paces."""
+_DMA_RELUCTANCE = 1.03
+"""The firmware may have other uses for the DMA, so a near tie goes against it."""
 _OPERATIONS = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Max, tirx.Min, tirx.Select)
 
 
@@ -93,7 +98,8 @@ def product_cycles(work: Work, cuts: Cuts, plan: Plan, room: Room) -> float:
     loads = cuts.row_panels if plan.pack_a else 1
     pipelines = 1 if plan.order == "cyclic" and cuts.n == 1 and not plan.pack_a else cuts.row_panels
     column_panel = b + cuts.row_panels * (a + rounds) + loads * _SET_UP + pipelines * last_collect
-    return cuts.depths * cuts.column_panels * column_panel
+    reluctance = _DMA_RELUCTANCE if plan.packer == "dma" else 1
+    return cuts.depths * cuts.column_panels * column_panel * reluctance
 
 
 def _stride(load: ir.TensorLoad, axis: Axis) -> int:
@@ -135,30 +141,37 @@ class _Rounds:
         )
         return busy, loops * (min(lengths) * host + host_round)
 
-    def _fabric_step(self) -> float:
-        """The cycles for one result at each output."""
-        plan, banks = self.plan, self.room.device.memory.interleaved_banks
-        product = self.work.product
+    @property
+    def _banks(self) -> int:
+        return self.room.device.memory.interleaved_banks
+
+    @cached_property
+    def _streams(self) -> int:
+        """Those that read interleaved RAM."""
+        plan, product = self.plan, self.work.product
         sides = (product.a, plan.pack_a, plan.rows), (product.b, plan.pack_b, plan.columns)
-        streams = sum(
+        return -plan.own_banks + sum(
             ports
             for factor, is_packed, ports in sides
             if is_packed or load_of(factor).source not in self.room.spilled
         )
-        streams -= plan.own_banks
-        crowd = min(math.ceil(streams * 4 / banks), 4)
+
+    @property
+    def _crowd(self) -> int:
+        """The streams for each four banks."""
+        return min(math.ceil(self._streams * 4 / self._banks), 4)
+
+    def _fabric_step(self) -> float:
+        """The cycles for one result at each output."""
+        plan = self.plan
         accesses = 1 + self.work.start_loads + (not plan.has_sums_bank)
-        stalls = accesses * _STALL_PER_ACCESS[crowd]
+        stalls = accesses * _STALL_PER_ACCESS[self._crowd]
         stalls += 0 if plan.has_sums_bank else _STALL_PER_OUTPUT
-        pace = max(1, streams / banks) * self._conflicts(crowd)
+        pace = max(1, self._streams / self._banks) * self._conflicts()
         return packed_words(self.cuts.k, plan) * pace + plan.rows * plan.columns * stalls
 
-    def _conflicts(self, crowd: int) -> float:
-        plan, product, banks = (
-            self.plan,
-            self.work.product,
-            self.room.device.memory.interleaved_banks,
-        )
+    def _conflicts(self) -> float:
+        plan, product, banks = self.plan, self.work.product, self._banks
         sides = [
             (product.a, plan.pack_a, plan.rows, product.row, 1),
             (product.b, plan.pack_b, plan.columns - plan.own_banks, product.column, self.cuts.n),
@@ -178,12 +191,13 @@ class _Rounds:
                 used = len({port * distance % banks for port in range(ports)})
                 in_one_bank = max(in_one_bank, ports / used)
         is_mixed = len(set(paces)) > 1 or paces == [0, 0]
-        return max(in_one_bank, 1 + _MIXED_PACES[crowd] * is_mixed)
+        return max(in_one_bank, 1 + _MIXED_PACES[self._crowd] * is_mixed)
 
     def _host_step(self) -> float:
         """The cycles to store one result of each output."""
         work, plan = self.work, self.plan
-        cycles = 2 + work.start_operations + work.start_loads + (1 + work.start_loads) * _HOST_WAIT
+        waits = (1 + work.start_loads) * _HOST_WAIT[self._crowd]
+        cycles = 2 + work.start_operations + work.start_loads + waits
         cycles += 2 * (plan.epilogue == "host" and plan.order != "tiles")
         cycles += constant_of(work.product.scale) != 1 and not scales_copy(work.product, plan)
         cycles += correction_cycles(work.product, plan) + 2 * work.has_run_time_sizes

@@ -1,0 +1,1 @@
+"""Measurements beside their baselines. `python -m benchmarks` prints them."""
