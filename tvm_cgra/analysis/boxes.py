@@ -246,6 +246,10 @@ def _formula(space: Space, bound: Value) -> Polynomial:
     """A bound that isl gives in pieces, by one piece's formula if that holds throughout."""
     bound = bound.coalesce()
     pieces = [isl().PwAff.from_aff(formula) for _, formula in bound.get_pieces()]
+    if len(pieces) > 1:  # One for even and one for odd sizes, say, may be the same line.
+        line = isl().Set.from_basic_set(isl().Set.from_pw_aff(bound).affine_hull())
+        if line.is_singleton():
+            pieces += [isl().PwAff.from_aff(x) for _, x in line.dim_max(0).get_pieces()]
     pieces.sort(key=lambda formula: len(str(formula)))
     anywhere = space.universe.params()
     for formula in pieces:

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 from tvm import ir, s_tir, tirx
 
-from tvm_cgra.analysis.polynomial import subscripts
+from tvm_cgra.analysis.polynomial import Atom, subscripts
 from tvm_cgra.ir.build import statements
 from tvm_cgra.ir.visit import constant_of, find_all, is_buffer, same, substitute, uses
 
@@ -92,6 +92,25 @@ class Sweep:
             if extent is None or extent != constant_of(size):
                 return False
         return all(extent == 1 for extent in extents.values())
+
+    @property
+    def stores_apart(self) -> bool:
+        """Whether no two iterations store to one element."""
+        extents = {Atom(loop.loop_var): int(loop.extent) for loop in self.loops}
+        unseen = {atom for atom, extent in extents.items() if extent > 1}
+        for place in subscripts(self.store):
+            moving = [
+                (m, c) for m, c in place if uses([a.expr for a in m], (a.expr for a in extents))
+            ]
+            if all(len(monomial) == 1 and monomial[0] in extents for monomial, _ in moving):
+                reach = 0
+                for monomial, step in sorted(moving, key=lambda term: abs(term[1])):
+                    if abs(step) <= reach:
+                        break
+                    reach += abs(step) * (extents[monomial[0]] - 1)
+                else:
+                    unseen -= {monomial[0] for monomial, _ in moving}
+        return not unseen
 
     def at(self, expr: Any, covering: Access, indices: Sequence[ir.Expr]) -> Any:
         """`expr` in the iteration where `covering` has the subscripts `indices`."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from tvm import ir, tirx
 
-from tvm_cgra.analysis import effects
+from tvm_cgra.analysis import effects, masks
 from tvm_cgra.analysis.polynomial import Polynomial, subscripts
 from tvm_cgra.ir.build import index, sequence, statements, when
 from tvm_cgra.ir.visit import constant_of, find_all, same, substitute, uses
@@ -22,7 +22,7 @@ def restore_sums(stmt: tirx.Stmt) -> tirx.Stmt:
 
     def change(body: tirx.Stmt) -> tirx.Stmt:
         parts = [_peel(restore_sums(part)) for part in statements(body)]
-        return sequence(_reread(_scalars_first(statements(sequence(parts)))))
+        return masks.as_choice(sequence(_reread(_scalars_first(statements(sequence(parts))))))
 
     return effects.map_bodies(stmt, change)
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tvm_cgra.analysis import effects
+from tvm_cgra.analysis import effects, masks
 from tvm_cgra.analysis.effects import Access, Buffers, Sweep, accesses_to, same_element
 from tvm_cgra.analysis.plain import Temporaries
-from tvm_cgra.analysis.polynomial import Atom, Polynomial, subscripts
+from tvm_cgra.analysis.polynomial import Polynomial, subscripts
 from tvm_cgra.analysis.terms import added_by, is_zero, linear_in, sum_of, terms_of
 from tvm_cgra.ir.build import nothing, sequence, statements, when
 from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, rewrite, uses
@@ -129,6 +129,8 @@ class Rewriter:
         sweep = Sweep.of(life[0])
         if sweep is None or len(find_all(sweep.store.value, ir.Expr)) > _MAX_NODES:
             return None
+        if masks.is_masked(sweep):
+            return masks.read_unmasked(sweep, life[1:])
         # A scalar that is updated in a straight line is assigned anew there.
         stop = next((n for n in range(1, len(life)) if buffer in effects.writes(life[n])), None)
         if stop is not None and (sweep.loops or not isinstance(life[stop], tirx.BufferStore)):
@@ -315,26 +317,9 @@ def _drain_of(life: list[tirx.Stmt], buffer: tirx.Var) -> _Drain | None:
     if not loads or not all(same_element(load, loads[0]) for load in loads):
         return None
     steady = not uses(sweep.store.indices, effects.writes(life))
-    if not steady or not sweep.covers(loads[0]) or not _stores_apart(sweep):
+    if not steady or not sweep.covers(loads[0]) or not sweep.stores_apart:
         return None
     return _Drain(sweep, loads[0], guard)
-
-
-def _stores_apart(sweep: Sweep) -> bool:
-    """Whether no two iterations store to one element."""
-    extents = {Atom(loop.loop_var): int(loop.extent) for loop in sweep.loops}
-    unseen = {atom for atom, extent in extents.items() if extent > 1}
-    for place in subscripts(sweep.store):
-        moving = [(m, c) for m, c in place if uses([a.expr for a in m], (a.expr for a in extents))]
-        if all(len(monomial) == 1 and monomial[0] in extents for monomial, _ in moving):
-            reach = 0
-            for monomial, step in sorted(moving, key=lambda term: abs(term[1])):
-                if abs(step) <= reach:
-                    break
-                reach += abs(step) * (extents[monomial[0]] - 1)
-            else:
-                unseen -= {monomial[0] for monomial, _ in moving}
-    return not unseen
 
 
 def _only_adds(stmts: list[tirx.Stmt], buffer: tirx.Var) -> bool:

@@ -95,7 +95,8 @@ def added_by(store: tirx.BufferStore) -> list[Term] | None:
 def linear_in(expr: ir.Expr, element: ir.TensorLoad) -> tuple[Term, list[Term]] | None:
     """`scale` and `rest` of `expr = scale * element + rest`, where neither reads that buffer.
 
-    Floats do not distribute, so they take no scale but a sign.
+    Floats do not distribute, so they take no scale but a sign. A long sum of 16-bit floats
+    depends too much on its order to take a `rest`.
     """
     terms = terms_of(expr)
     holding = [term for term in terms if uses(term.factors, [element.source])]
@@ -105,7 +106,7 @@ def linear_in(expr: ir.Expr, element: ir.TensorLoad) -> tuple[Term, list[Term]] 
     others = tuple(factor for factor in factors if not Term((factor,)).is_element(element))
     if len(others) != len(factors) - 1 or uses(others, [element.source]):
         return None
-    if others and not is_integer(dtype_of(expr)):
+    if not is_integer(dtype_of(expr)) and (others or (len(terms) > 1 and _bits(expr) <= 16)):
         return None
     return Term(others, holding[0].negative), [term for term in terms if term is not holding[0]]
 

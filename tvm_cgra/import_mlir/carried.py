@@ -8,9 +8,9 @@ from iree.compiler import ir as mlir
 
 from tvm_cgra.errors import CgraError
 from tvm_cgra.import_mlir.index import Index
-from tvm_cgra.import_mlir.module import operations_in
 from tvm_cgra.import_mlir.program import Load
 from tvm_cgra.import_mlir.scalar_type import element_type
+from tvm_cgra.import_mlir.symbols import operations_in
 from tvm_cgra.import_mlir.translator import Translator, Value
 from tvm_cgra.import_mlir.vectors import (
     Vector,

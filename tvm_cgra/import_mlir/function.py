@@ -17,10 +17,11 @@ from tvm_cgra.import_mlir.constants import static_bytes
 from tvm_cgra.import_mlir.emit import Emitter, span_of
 from tvm_cgra.import_mlir.index import ONE, ZERO, Index, linearize, row_major_strides
 from tvm_cgra.import_mlir.integers import normalize
-from tvm_cgra.import_mlir.module import Module, operations_in, place_of, symbol_name
+from tvm_cgra.import_mlir.module import Module, place_of
 from tvm_cgra.import_mlir.program import Constant, Storage, Variable
 from tvm_cgra.import_mlir.scalar_type import I32, INDEX, ScalarType, element_type, scalar_type
 from tvm_cgra.import_mlir.sizes import depends_only_on_parameters
+from tvm_cgra.import_mlir.symbols import operations_in, symbol_name
 from tvm_cgra.import_mlir.translator import Translator, Value
 from tvm_cgra.import_mlir.vectors import Vector, as_vector, materialize, shape_of
 from tvm_cgra.import_mlir.views import View, copy, has_identity_layout

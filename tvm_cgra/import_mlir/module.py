@@ -1,4 +1,4 @@
-"""Parsing a file with upstream MLIR, and lowering the part that the entry function needs."""
+"""Parsing a file with upstream MLIR, and picking the part that the entry function needs."""
 
 from __future__ import annotations
 
@@ -7,20 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from iree.compiler import ir as mlir
-from iree.compiler.passmanager import PassManager
 
 from tvm_cgra.errors import CgraError, Location
 from tvm_cgra.import_mlir import limits
+from tvm_cgra.import_mlir.lowering import lower
 from tvm_cgra.import_mlir.source import Source
+from tvm_cgra.import_mlir.symbols import FUNCTIONS, operations_in, symbol_name, symbols_in
 from tvm_cgra.import_mlir.trial import failure_of
 
-_FUNCTIONS = ("func.func", "gpu.func")
 _MODULES = ("builtin.module", "gpu.module")
-_LOWER_TENSORS = (
-    "convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries "
-    "function-boundary-type-conversion=identity-layout-map allow-return-allocs-from-loops}"
-)
-_LOWER_LINALG = "convert-linalg-to-loops"
 _C_SOURCE = re.compile(r"^\s*(#\s*include\b|(void|int|float|double|static)\s+\w+.*[({;])", re.M)
 _MESSAGE_LENGTH = 300
 
@@ -54,14 +49,6 @@ def place_of(location: mlir.Location, source: Source) -> Location | None:
     return None
 
 
-def symbol_name(op: mlir.Operation) -> str:
-    return op.attributes["sym_name"].value_bytes.decode(errors="replace")
-
-
-def operations_in(block: mlir.Block) -> list[mlir.Operation]:
-    return [op.operation for op in block.operations]
-
-
 def _print(module: Module) -> None:
     """Aliases can name a type of astronomical size, which a message might later quote."""
     module.root.operation.get_asm(large_elements_limit=16, use_local_scope=True)
@@ -79,12 +66,12 @@ def _load(source: Source, entry_name: str | None) -> Module:
         tensor_flow = frozenset(
             place_of(op.location, source) for op in reached if _yields_tensors(op)
         )
-        _lower(scope, entry, reached)
+        lower(scope, entry, reached)
     except mlir.MLIRError as error:
         raise _diagnosis(error, source) from None
     except UnicodeDecodeError:
         raise CgraError(f"{source.filename} has a name that is not UTF-8") from None
-    symbols = _symbols(scope)
+    symbols = symbols_in(scope)
     return Module(source, root, symbols[name], symbols, tensor_flow)
 
 
@@ -110,27 +97,24 @@ def _diagnosis(error: mlir.MLIRError, source: Source) -> CgraError:
         message = f"unknown operation '{unknown[1]}'"
         if "." not in unknown[1]:
             message += ": obsolete syntax? Today's names have a dialect, as in 'func.func'"
+        elif re.fullmatch(r"linalg\.\w*matmul_transpose_[ab]", unknown[1]):
+            message += ": obsolete syntax; today's matmul takes indexing_maps instead"
+    elif message.startswith("redefinition") and "// -----" in source.text:
+        message += ": this file holds several inputs; give one part between its '// -----' lines"
+    elif message == "op was not bufferized":
+        message = "upstream MLIR cannot bufferise this operation; lower it to linalg first"
     elif "output_shape" in message:
         message += ": expand_shape without it is obsolete syntax"
-    elif source.text.count("{") > source.text.count("}"):
+    elif source.has_open_brace:
         message += " (a '{' is never closed: is the file truncated?)"
     return CgraError(message, place_of(first.location, source))
-
-
-def _symbols(scope: mlir.Operation) -> dict[str, mlir.Operation]:
-    ops = operations_in(scope.regions[0].blocks[0])
-    return {
-        symbol_name(op): op
-        for op in ops
-        if isinstance(op.attributes.get("sym_name"), mlir.StringAttr)
-    }
 
 
 def _definitions(scope: mlir.Operation) -> Iterator[mlir.Operation]:
     for op in operations_in(scope.regions[0].blocks[0]):
         if op.name in _MODULES:
             yield from _definitions(op)
-        elif op.name in _FUNCTIONS and len(op.regions[0].blocks):
+        elif op.name in FUNCTIONS and len(op.regions[0].blocks):
             yield op
 
 
@@ -155,7 +139,7 @@ class _CallGraph:
     """Finds what a function reaches, and refuses it unless inlining all of that is affordable."""
 
     def __init__(self, scope: mlir.Operation, source: Source) -> None:
-        self._symbols = _symbols(scope)
+        self._symbols = symbols_in(scope)
         self._source = source
         self._active: list[str] = []
         self._sizes: dict[str, int] = {}
@@ -199,32 +183,3 @@ TOO_DEEP = f"loops, conditions and calls are nested deeper than the limit of {li
 TOO_LONG = (
     f"with its calls inlined, the function passes the limit of {limits.OPERATIONS} operations"
 )
-
-
-def _lower(scope: mlir.Operation, entry: mlir.Operation, reached: list[mlir.Operation]) -> None:
-    """Turn tensors into memrefs and linalg into loops. These passes keep source lines."""
-    values = [value for op in reached for value in (*op.operands, *op.results)]
-    arguments = list(entry.regions[0].blocks[0].arguments)
-    passes = []
-    if any(isinstance(value.type, mlir.RankedTensorType) for value in values + arguments):
-        _protect_tensor_arguments(entry, arguments)
-        passes.append(_LOWER_TENSORS)
-    if passes or any(op.name.startswith("linalg.") for op in reached):
-        passes.append(_LOWER_LINALG)
-        needed = {symbol_name(op) for op in reached if op.name in _FUNCTIONS}
-        for op in operations_in(scope.regions[0].blocks[0]):
-            is_needed = op.name in _FUNCTIONS and symbol_name(op) in needed
-            if not is_needed and op.name != "memref.global" and not len(op.results):
-                op.erase()
-        PassManager.parse(f"any({','.join(passes)})", scope.context).run(scope)
-
-
-def _protect_tensor_arguments(entry: mlir.Operation, arguments: list[mlir.Value]) -> None:
-    with entry.context:
-        read_only = {"bufferization.writable": mlir.BoolAttr.get(False)}
-        entry.attributes["arg_attrs"] = mlir.ArrayAttr.get(
-            [
-                mlir.DictAttr.get(read_only if isinstance(a.type, mlir.RankedTensorType) else {})
-                for a in arguments
-            ]
-        )

@@ -66,6 +66,10 @@ class Source:
         self._check_depth()
         self._lines = text.split("\n")
 
+    @property
+    def has_open_brace(self) -> bool:
+        return self._code.count("{") > self._code.count("}")
+
     def without_locations(self) -> str:
         """The text with `loc(...)` blanked, so that operations are placed in this very file."""
         pieces, done = [], 0

@@ -11,8 +11,9 @@ from tvm_cgra.errors import CgraError
 from tvm_cgra.import_mlir import limits
 from tvm_cgra.import_mlir.builder import Builder
 from tvm_cgra.import_mlir.index import Index
-from tvm_cgra.import_mlir.module import TOO_DEEP, TOO_LONG, Module, operations_in, place_of
+from tvm_cgra.import_mlir.module import TOO_DEEP, TOO_LONG, Module, place_of
 from tvm_cgra.import_mlir.program import Storage
+from tvm_cgra.import_mlir.symbols import operations_in
 
 Value = Any
 """What an SSA value stands for: a `Node`, a `View` or a `Vector`, as its MLIR type says."""
@@ -42,6 +43,8 @@ class Translator(Builder):
         self.statics: dict[object, Storage] = {}
         self.origins: dict[mlir.Value, mlir.Value] = {}
         """For memrefs that loops and branches yield, the value each is known to be."""
+        self.masks: dict[mlir.Operation, Value] = {}
+        """For each operation inside a `vector.mask`, the mask."""
         self._values: dict[mlir.Value, Value] = {}
         self._depth = 0
         self._operations = 0
@@ -120,6 +123,7 @@ _TERMINATORS = {
     "scf.reduce",
     "scf.reduce.return",
     "scf.yield",
+    "vector.yield",
 }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from iree.compiler import ir as mlir
 
@@ -11,6 +11,7 @@ from tvm_cgra.import_mlir.index import ONE, ZERO, Index
 from tvm_cgra.import_mlir.integers import convert, resize
 from tvm_cgra.import_mlir.ops.arith import binary
 from tvm_cgra.import_mlir.program import Node
+from tvm_cgra.import_mlir.scalar_type import BOOL
 from tvm_cgra.import_mlir.translator import Translator, Value, handles, integers, keyword
 from tvm_cgra.import_mlir.vectors import (
     Vector,
@@ -36,6 +37,12 @@ def _accumulate(
     total.assign(t, at, binary(t, _combiner(op, total), total.at(at), term))
 
 
+def _where_active(
+    t: Translator, op: mlir.Operation, point: Sequence[Index], build: Callable[[], None]
+) -> None:
+    t.when(t.masks[op].at(point) if op in t.masks else t.constant(BOOL, True), build)
+
+
 def _product(t: Translator, x: Node, y: Node) -> Node:
     return binary(t, "mulf" if x.type.is_float else "muli", x, y)
 
@@ -57,8 +64,8 @@ def _contract(t: Translator, op: mlir.Operation) -> Value:
     promote = convert if total.type.is_float else resize
     with t.each_element([sizes[dim] for dim in sorted(sizes)]) as point:
         *read, written = ([point[dim] for dim in dims] for dims in maps)
-        x, y = (promote(t, f.at(at), total.type) for f, at in zip(factors, read, strict=True))
-        _accumulate(t, op, total, written, _product(t, x, y))
+        terms = (promote(t, f.at(at), total.type) for f, at in zip(factors, read, strict=True))
+        _where_active(t, op, point, lambda: _accumulate(t, op, total, written, _product(t, *terms)))
     return as_result(total, op.result)
 
 
@@ -81,7 +88,7 @@ def _multi_reduction(t: Translator, op: mlir.Operation) -> Value:
     total = writable_copy(t, op.operands[1], op, op.result)
     with t.each_element(source.shape) as at:
         kept = [index for axis, index in enumerate(at) if axis not in reduced]
-        _accumulate(t, op, total, kept, source.at(at))
+        _where_active(t, op, at, lambda: _accumulate(t, op, total, kept, source.at(at)))
     return as_result(total, op.result)
 
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass, replace
 
 from iree.compiler import ir as mlir
 
+from tvm_cgra.errors import CgraError
 from tvm_cgra.import_mlir.index import ZERO, Index
 from tvm_cgra.import_mlir.integers import all_of, normalize
 from tvm_cgra.import_mlir.ops.memory import addressed
 from tvm_cgra.import_mlir.program import Constant, Load, Node, Original
-from tvm_cgra.import_mlir.translator import Translator, handles, operand_groups
+from tvm_cgra.import_mlir.symbols import operations_in
+from tvm_cgra.import_mlir.translator import Translator, Value, handles, operand_groups
 from tvm_cgra.import_mlir.vectors import (
     Vector,
     as_vector,
@@ -20,6 +22,13 @@ from tvm_cgra.import_mlir.vectors import (
     without_units,
 )
 from tvm_cgra.import_mlir.views import View
+
+_MASKABLE = (
+    "vector.transfer_read",
+    "vector.transfer_write",
+    "vector.contract",
+    "vector.multi_reduction",
+)
 
 
 @dataclass(frozen=True)
@@ -82,12 +91,14 @@ def _transfer_window(
     flags = zip(axes, op.attributes["in_bounds"], strict=True)
     clipped = [axis for axis, in_bounds in flags if axis is not None and not in_bounds.value]
 
+    given: Value = t[masks[0]] if masks else t.masks.get(op)
+
     def mask(at: Sequence[Index]) -> Node:
         """A mask's dimensions are in the memref's order, without those that repeat."""
         steps = {axis: index for axis, index in zip(axes, at, strict=True) if axis is not None}
-        return t[masks[0]].at([steps[axis] for axis in sorted(steps)] or [ZERO])
+        return given.at([steps[axis] for axis in sorted(steps)] or [ZERO])
 
-    return _Window(*addressed(t, op, position), axes, clipped, mask if masks else None)
+    return _Window(*addressed(t, op, position), axes, clipped, mask if given else None)
 
 
 def _innermost_window(
@@ -96,6 +107,15 @@ def _innermost_window(
     view, origin = addressed(t, op, position)
     axes = range(len(origin) - len(shape_of(vector.type)), len(origin))
     return _Window(view, origin, axes, mask=mask.at if mask else None)
+
+
+@handles("vector.mask")
+def _masked(t: Translator, op: mlir.Operation) -> list[Value]:
+    *inside, _ = operations_in(op.regions[0].blocks[0])
+    if len(op.operands) > 1 or any(inner.name not in _MASKABLE for inner in inside):
+        raise CgraError(f"'vector.mask' takes no pass-through, and only {', '.join(_MASKABLE)}")
+    t.masks.update(dict.fromkeys(inside, t[op.operands[0]]))
+    return t.run_region(op.regions[0])
 
 
 @handles("vector.transfer_read")

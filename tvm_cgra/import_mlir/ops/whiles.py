@@ -8,10 +8,10 @@ from tvm_cgra.errors import CgraError
 from tvm_cgra.import_mlir.carried import Carried
 from tvm_cgra.import_mlir.index import ZERO, Index, maximum
 from tvm_cgra.import_mlir.integers import resize
-from tvm_cgra.import_mlir.module import operations_in
 from tvm_cgra.import_mlir.ops.arith import integer_predicate
 from tvm_cgra.import_mlir.ops.loops import Steps, stepping
 from tvm_cgra.import_mlir.scalar_type import INDEX, scalar_type
+from tvm_cgra.import_mlir.symbols import operations_in
 from tvm_cgra.import_mlir.translator import Translator, Value, handles
 
 _NOT_COUNTED = (
