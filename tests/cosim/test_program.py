@@ -9,6 +9,7 @@ from tvm_cgra.fabric import DeviceFault, load_device
 from tvm_cgra.ir.build import index, loop, nothing, sequence
 from tvm_cgra.ir.signature import Parameter, parameters_of, with_parameters
 from tvm_cgra.target import cosim
+from tvm_cgra.target.cosim import outlining
 
 DEVICE = load_device()
 REGISTERS = DEVICE.registers
@@ -140,6 +141,16 @@ def test_arguments_can_overlap_anywhere_in_an_enlarged_memory(inputs):
     run = cosim.simulate(copier(None, increment(COUNT)), DEVICE, inputs, addresses=addresses)
     counting_up = inputs["arg0"][0] + np.arange(1, COUNT + 1, dtype=np.int32)
     np.testing.assert_array_equal(run.outputs["arg2"], counting_up)
+
+
+def test_a_program_that_is_compiled_in_pieces_is_the_same_program(inputs, monkeypatch):
+    func = copier(increment(40), increment(COUNT), launches=3)
+    addresses = {"arg1": RAM + 0x8000, "arg2": RAM + 0x8004}
+    whole = cosim.simulate(func, DEVICE, inputs, addresses=addresses)
+    monkeypatch.setattr(outlining, "_STATEMENTS_IN_A_PIECE", 1)
+    in_pieces = cosim.simulate(func, DEVICE, inputs, addresses=addresses)
+    assert in_pieces.cycles == whole.cycles
+    np.testing.assert_equal(in_pieces.outputs, whole.outputs)
 
 
 @pytest.mark.parametrize(

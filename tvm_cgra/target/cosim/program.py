@@ -21,6 +21,7 @@ from tvm_cgra.target import cgen
 from tvm_cgra.target.cosim import bus
 from tvm_cgra.target.cosim.instrument import Instrumenter, irrelevant_to_timing
 from tvm_cgra.target.cosim.model import register_accesses, time_program
+from tvm_cgra.target.cosim.outlining import outline
 
 Progress = Callable[[int], None]
 """Told the device's cycle count a few times a second."""
@@ -71,7 +72,8 @@ class Program:
         timeline = time_program(flat.body, [*statics, *self._temporaries])
         body = Instrumenter(device, link, ram, skipped).block(timeline)
         params = [link, *(slot.var for slot in flat.slots), *self._temporaries]
-        entry = take_one_table(lower_for_llvm(tirx.PrimFunc(params, body)), [ram, *self._sizes])
+        lowered = outline(lower_for_llvm(tirx.PrimFunc(params, body)))
+        entry = take_one_table(lowered, [ram, *self._sizes])
         # Arguments may overlap, and temporaries take turns in a pool.
         self._entry = entry.without_attr("tirx.noalias")
         self._compiled: dict[int, Callable[[np.ndarray], None]] = {}
