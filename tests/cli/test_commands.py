@@ -114,6 +114,16 @@ def test_a_failed_build_leaves_the_earlier_output():
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == before
 
 
+def test_a_function_that_would_run_for_years_is_refused():
+    Path("k.mlir").write_text("""func.func @f(%A: memref<1xi32>, %x: i32) {
+      affine.for %i = 0 to 2000000000 { affine.for %j = 0 to 2000000000 step 2 {
+        affine.store %x, %A[0] : memref<1xi32>
+      } }
+      return
+    }""")
+    assert "k.mlir:3:9: f makes 2.0e+18 stores" in invoke("build", "k.mlir", status=1).stderr
+
+
 def test_files_as_people_save_them_give_the_same_program():
     invoke("build", "k.mlir", "-o", "clean")
     saved = f"// Größe\n{CASE.mlir()}".replace("\n", "\r\n").encode("utf-8-sig")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,6 +11,7 @@ import typer
 
 from tvm_cgra.cli import options
 from tvm_cgra.cli.console import Console, console
+from tvm_cgra.cli.interruption import exit_when_interrupted
 from tvm_cgra.cli.request import Request, import_function
 from tvm_cgra.cli.tuning_text import format_tuning, tuning_json
 from tvm_cgra.report_text import format_report
@@ -190,7 +192,9 @@ def intrinsics(target: options.Target = "cgra", as_json: options.Json = False) -
 
 def main() -> None:
     # Paths and names need not be text in the terminal's encoding.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    exit_when_interrupted()
     app(prog_name="tvm-cgra")
 
 

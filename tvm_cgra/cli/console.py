@@ -40,7 +40,13 @@ class Console:
 
     def print(self, text: str) -> None:
         self.progress("")
-        print(text, flush=True)
+        try:
+            print(text, flush=True)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            sys.stdout = None  # Python would try again as it exits.
+            raise CgraError(f"cannot write to standard output: {error.strerror}") from None
 
     def print_json(self, data: object) -> None:
         self.print(json.dumps(data, indent=2))

@@ -124,6 +124,22 @@ class Ranges:
         """About how many stores `body` executes."""
         return sum(runs for stmt, runs in self.walk(body) if isinstance(stmt, tirx.BufferStore))
 
+    def least_work(self, stmt: tirx.Stmt) -> int:
+        """How many stores `stmt` executes for certain."""
+        match stmt:
+            case tirx.SeqStmt():
+                return sum(map(self.least_work, stmt.seq))
+            case tirx.AttrStmt():
+                return self.least_work(stmt.body)
+            case tirx.Bind():
+                self.enter(stmt)
+            case tirx.For():
+                step = 1 if stmt.step is None else max(1, self.of(stmt.step)[1])
+                trips = max(0, self.of(stmt.extent)[0]) // step
+                self.enter(stmt)
+                return trips * self.least_work(stmt.body)
+        return int(isinstance(stmt, tirx.BufferStore))
+
 
 def _corners(operation: Any, left: Range, right: Range) -> Range:
     values = [operation(a, b) for a in left for b in right]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from decimal import Decimal
 from typing import Any
 
 import tvm_ffi
@@ -15,11 +17,13 @@ from tvm_cgra.host.executable import Executable
 from tvm_cgra.host.nesting import room_for_nesting
 from tvm_cgra.host.ranges import Ranges
 from tvm_cgra.host.scalars import apply, cast, literal
-from tvm_cgra.ir.build import sequence
-from tvm_cgra.ir.signature import Parameter, parameters_of, with_parameters
-from tvm_cgra.ir.visit import location_of
+from tvm_cgra.ir.build import sequence, statements
+from tvm_cgra.ir.signature import Parameter, name_of, parameters_of, with_parameters
+from tvm_cgra.ir.visit import find_all, location_of
 
 _FAULT = "result_fault"
+_MOST_STORES = 10**11
+"""More than a 4096-cube, and minutes of this machine's time."""
 
 
 class InputFault(CgraError):
@@ -47,13 +51,14 @@ class Reference:
         parameters = parameters_of(func)
         self._names = {parameter.var: parameter.key for parameter in parameters}
         self._checks = _Checks()
-        plain = lower_blocks(func)
+        self._plain = plain = lower_blocks(func)
         checked = plain.with_body(self._checks.add_to(plain.body))
         self._func = with_parameters(checked, [*parameters, Parameter(self._checks.fault, _FAULT)])
         self._executable = Executable(self._func)
 
     def __call__(self, inputs: Inputs) -> Outputs:
         arguments = bind_arguments(self._func, inputs, allow_flat=False)
+        _check_work(self._plain, arguments.sizes)
         self._executable.call(arguments)
         outputs = arguments.outputs()
         number, index, extent = outputs.pop(_FAULT).tolist()
@@ -70,6 +75,17 @@ class Reference:
             site.location,
             site,
             index,
+        )
+
+
+@room_for_nesting()
+def _check_work(func: tirx.PrimFunc, sizes: Mapping[tirx.Var, int]) -> None:
+    if (stores := Ranges(sizes).least_work(func.body)) > _MOST_STORES:
+        longest = max(statements(func.body), key=Ranges(sizes).least_work)
+        raise CgraError(
+            f"{name_of(func)} makes {Decimal(stores):.1e} stores or more in a call, "
+            f"and at most {Decimal(_MOST_STORES):.0e} can be verified",
+            location_of(find_all(longest, tirx.BufferStore)[-1]),
         )
 
 
