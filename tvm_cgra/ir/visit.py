@@ -109,7 +109,7 @@ def distinct(nodes: Iterable[Any]) -> list[Any]:
     return kept
 
 
-def marks(root: Any, key: str) -> list[tirx.AttrStmt]:
+def find_marks(root: Any, key: str) -> list[tirx.AttrStmt]:
     return [mark for mark in find_all(root, tirx.AttrStmt) if mark.attr_key == key]
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 from tvm import ir, tirx
 
 from tvm_cgra.ir.build import counted, index, loop, marked, sequence, statements, when
-from tvm_cgra.ir.visit import find_all, rewrite, rewrite_marks, substitute
-from tvm_cgra.ir.visit import marks as find_marks
+from tvm_cgra.ir.visit import find_all, find_marks, rewrite, rewrite_marks, substitute
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.plan import Plan
 

@@ -32,13 +32,13 @@ from tvm_cgra.ir.signature import Parameter, parameters_of, with_parameters
 from tvm_cgra.ir.visit import (
     distinct,
     find_all,
+    find_marks,
     mutate,
     rewrite,
     rewrite_marks,
     uses,
     written_buffers,
 )
-from tvm_cgra.ir.visit import marks as find_marks
 from tvm_cgra.target.lowering import marks, registers
 from tvm_cgra.target.lowering.dataflow import Dataflow, read_dataflow
 

@@ -9,8 +9,7 @@ from __future__ import annotations
 from tvm import tirx
 
 from tvm_cgra.ir.build import assign, counted, marked, scalar, sequence, statements, value_of
-from tvm_cgra.ir.visit import find_all, rewrite, rewrite_marks, uses
-from tvm_cgra.ir.visit import marks as find_marks
+from tvm_cgra.ir.visit import find_all, find_marks, rewrite, rewrite_marks, uses
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.plan import Plan
 

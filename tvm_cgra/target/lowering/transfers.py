@@ -11,8 +11,7 @@ from tvm_cgra.fabric.device import WORD_BYTES, Device
 from tvm_cgra.fabric.dma import DmaRegister
 from tvm_cgra.ir.build import Bindings, Index, index, marked, nothing, sequence, statements
 from tvm_cgra.ir.linear import provably_equal, simplify, stride_of
-from tvm_cgra.ir.visit import constant_of, perfect_nest, rewrite_marks, substitute
-from tvm_cgra.ir.visit import marks as find_marks
+from tvm_cgra.ir.visit import constant_of, find_marks, perfect_nest, rewrite_marks, substitute
 from tvm_cgra.target.lowering import marks, registers
 from tvm_cgra.target.lowering.cuts import Cut
 from tvm_cgra.target.lowering.streams import BYTE_BITS, element_of, load_of, workspace

@@ -9,8 +9,7 @@ from tvm import ir, tirx
 from tvm_cgra.errors import ScheduleError
 from tvm_cgra.fabric.device import Device
 from tvm_cgra.ir.build import Bindings, index, marked, sequence
-from tvm_cgra.ir.visit import constant_of, distinct, rewrite, rewrite_marks
-from tvm_cgra.ir.visit import marks as find_marks
+from tvm_cgra.ir.visit import constant_of, distinct, find_marks, rewrite, rewrite_marks
 from tvm_cgra.target.lowering import marks
 from tvm_cgra.target.lowering.fields import Fields, pes_for_fields
 from tvm_cgra.target.lowering.packing.copies import Copies
