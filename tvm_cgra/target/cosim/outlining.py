@@ -29,7 +29,9 @@ def outline(func: tirx.PrimFunc) -> tirx.PrimFunc:
         if isinstance(node, tirx.While) or _size(node) <= 2 * _STATEMENTS_IN_A_PIECE:
             return node
         allocations = [stmt for stmt in node.seq if isinstance(stmt, tirx.AllocBuffer)]
-        pieces, piece, size = [], [], 0
+        pieces: list[tirx.Stmt] = []
+        piece: list[tirx.Stmt] = []
+        size = 0
         for stmt in node.seq:
             if isinstance(stmt, tirx.AllocBuffer):
                 continue
