@@ -90,6 +90,9 @@ def _cut_outermost(loop: tirx.For, live: Buffers, around: Surroundings) -> list[
     restored = restore_sums(loop) if effects.is_movable(loop) else loop
     promoted = rewriter.promote(rewriter.forward(restored, live), live)
     pieces = attempt(promoted)
+    if not holds(pieces, Product) and (anchored := updates.with_tables_moving(promoted)):
+        found = attempt(anchored)
+        pieces = found if holds(found, Product) and not holds(found, Host) else pieces
     if holds(pieces, Product):
         nonzero = [tirx.NE(gap.expr(), index(0)) for gap in rewriter.nonzero]
         return _versioned(nonzero, pieces, loop)

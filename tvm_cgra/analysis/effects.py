@@ -28,6 +28,10 @@ def element_of(store: tirx.BufferStore) -> ir.TensorLoad:
     return tirx.BufferLoad(store.buffer, store.indices)
 
 
+def with_value(store: tirx.BufferStore, value: ir.Expr) -> tirx.BufferStore:
+    return tirx.BufferStore(store.buffer, value, store.indices, store.span)
+
+
 def same_element(left: Access, right: Access) -> bool:
     return buffer_of(left).same_as(buffer_of(right)) and (
         same(left.indices, right.indices) or subscripts(left) == subscripts(right)

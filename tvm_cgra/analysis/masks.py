@@ -22,7 +22,7 @@ def as_choice(stmt: tirx.Stmt) -> tirx.Stmt:
             and not uses([branch.condition, copy.value, copy.indices], [copy.buffer])
         ):
             value = tirx.if_then_else(branch.condition, copy.value, fill.value)
-            return tirx.BufferStore(copy.buffer, value, copy.indices, copy.span)
+            return effects.with_value(copy, value)
     return stmt
 
 

@@ -11,6 +11,7 @@ from tvm import ir, tirx
 
 from tvm_cgra.analysis import effects, masks
 from tvm_cgra.analysis.polynomial import Polynomial, subscripts
+from tvm_cgra.analysis.terms import replaced
 from tvm_cgra.ir.build import index, sequence, statements, when
 from tvm_cgra.ir.visit import constant_of, find_all, same, substitute, uses
 
@@ -31,10 +32,6 @@ def _is_scalar(stmt: tirx.Stmt) -> bool:
     return isinstance(stmt, tirx.BufferStore) and not stmt.indices
 
 
-def _with_value(store: tirx.BufferStore, value: ir.Expr) -> tirx.BufferStore:
-    return tirx.BufferStore(store.buffer, value, store.indices, store.span)
-
-
 def _scalars_first(stmts: list[tirx.Stmt]) -> list[tirx.Stmt]:
     """Turn `C[i] = x + y; t = x + y` into `t = x + y; C[i] = t`."""
     for n in range(len(stmts) - 1):
@@ -47,7 +44,7 @@ def _scalars_first(stmts: list[tirx.Stmt]) -> list[tirx.Stmt]:
             and not uses(store.value, [store.buffer])
             and not uses(store.indices, [scalar.buffer])
         ):
-            stmts[n : n + 2] = scalar, _with_value(store, effects.element_of(scalar))
+            stmts[n : n + 2] = scalar, effects.with_value(store, effects.element_of(scalar))
     return stmts
 
 
@@ -79,16 +76,11 @@ def _reading(earlier: tirx.BufferStore, stmt: tirx.Stmt) -> tirx.Stmt:
         worthwhile = is_sum or isinstance(earlier.value, ir.TensorLoad)
     else:
         worthwhile = is_sum and (_is_scalar(stmt) or _is_scalar(earlier))
-    if not worthwhile:
+    if not worthwhile or not effects.reads(earlier.value):
         return stmt
-
-    def reread(term: ir.Expr) -> ir.Expr:
-        if same(term, earlier.value):
-            return effects.element_of(earlier)
-        is_split = isinstance(term, tirx.Add | tirx.Sub)
-        return type(term)(reread(term.a), reread(term.b)) if is_split else term
-
-    return _with_value(stmt, reread(stmt.value))
+    return effects.with_value(
+        stmt, replaced(stmt.value, earlier.value, effects.element_of(earlier))
+    )
 
 
 def _spoils(stmt: tirx.Stmt, earlier: tirx.BufferStore) -> bool:

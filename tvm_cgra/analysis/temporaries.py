@@ -12,7 +12,15 @@ from tvm_cgra.analysis import effects, masks
 from tvm_cgra.analysis.effects import Access, Buffers, Sweep, accesses_to, same_element
 from tvm_cgra.analysis.plain import Temporaries
 from tvm_cgra.analysis.polynomial import Polynomial, subscripts
-from tvm_cgra.analysis.terms import added_by, is_zero, linear_in, sum_of, terms_of
+from tvm_cgra.analysis.terms import (
+    added_by,
+    inner_sums,
+    is_zero,
+    linear_in,
+    replaced,
+    sum_of,
+    terms_of,
+)
 from tvm_cgra.ir.build import nothing, sequence, statements, when
 from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, rewrite, uses
 
@@ -163,6 +171,7 @@ class Rewriter:
     def _promote(
         self, life: list[tirx.Stmt], buffer: tirx.Var, loops: _Loops
     ) -> list[tirx.Stmt] | None:
+        life = _with_last_terms(life, buffer)
         drain = _drain_of(life, buffer)
         if drain is not None:
             target = drain.sweep.store.buffer
@@ -242,7 +251,7 @@ class Rewriter:
             else:
                 base = terms_of(effects.element_of(store))
             value = sum_of([*base, *map(scale.times, added)], dtype)
-            return tirx.BufferStore(buffer, value, store.indices, store.span)
+            return effects.with_value(store, value)
 
         dtype = dtype_of(buffer)
         stmts = [rewrite(stmt, tirx.BufferStore, scaled) for stmt in (life[0], *between)]
@@ -301,6 +310,24 @@ def _anywhere(buffer: tirx.Var) -> list[ir.Expr]:
     """Subscripts that stand for any element."""
     sizes = buffer.ty.shape
     return [tirx.const(0) if constant_of(size) == 1 else tirx.Var("any", "int32") for size in sizes]
+
+
+def _with_last_terms(life: list[tirx.Stmt], buffer: tirx.Var) -> list[tirx.Stmt]:
+    """Turn a final `C = f(t + x*y)`, the rest of an unrolled sum, into `t += x*y; C = f(t)`."""
+    last = life[-1]
+    if buffer.ty.shape or not isinstance(last, tirx.BufferStore) or last.buffer == buffer:
+        return life
+    for total in inner_sums(last.value):
+        if dtype_of(total) != dtype_of(buffer):
+            continue
+        update = tirx.BufferStore(buffer, total, [], last.span)
+        added = added_by(update)
+        rest = replaced(last.value, total, tirx.Var("total", dtype_of(total)))
+        is_tail = added and effects.reads(update) <= effects.reads(life[1:-1])
+        if is_tail and not uses([rest, last.indices], [buffer]):
+            final = replaced(last.value, total, effects.element_of(update))
+            return [*life[:-1], update, effects.with_value(last, final)]
+    return life
 
 
 def _drain_of(life: list[tirx.Stmt], buffer: tirx.Var) -> _Drain | None:

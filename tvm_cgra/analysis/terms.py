@@ -9,7 +9,7 @@ from functools import reduce
 from tvm import DataType, ir, tirx
 
 from tvm_cgra.analysis.effects import same_element
-from tvm_cgra.ir.visit import constant_of, dtype_of, uses
+from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, rewrite, same, uses
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,6 +90,18 @@ def added_by(store: tirx.BufferStore) -> list[Term] | None:
     terms = terms_of(store.value)
     added = [term for term in terms if not term.is_element(store)]
     return added if len(added) == len(terms) - 1 and dtype_of(store.value) != "bool" else None
+
+
+def replaced(root: ir.Expr, old: ir.Expr, new: ir.Expr) -> ir.Expr:
+    return rewrite(root, type(old), lambda node: new if same(node, old) else node)
+
+
+def inner_sums(value: ir.Expr) -> list[ir.Expr]:
+    """The sums that `value` is a function of, such as the one in a ReLU, outermost first."""
+    if find_all(value, ir.Call):  # It may guard the loads of a sum.
+        return []
+    sums = find_all(value, (tirx.Add, tirx.Sub))
+    return [x for x in sums if not x.same_as(value) and find_all(x, ir.TensorLoad)]
 
 
 def linear_in(expr: ir.Expr, element: ir.TensorLoad) -> tuple[Term, list[Term]] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import reduce
@@ -10,10 +11,10 @@ from typing import Any
 from tvm import ir, tirx
 
 from tvm_cgra.analysis import effects
-from tvm_cgra.analysis.polynomial import Atom, subscripts
+from tvm_cgra.analysis.polynomial import Atom, as_index, subscripts
 from tvm_cgra.analysis.sets import choice_of
-from tvm_cgra.analysis.terms import Term, added_by, sum_of, terms_of
-from tvm_cgra.ir.build import sequence, statements, when
+from tvm_cgra.analysis.terms import Term, added_by, inner_sums, replaced, sum_of, terms_of
+from tvm_cgra.ir.build import counted, sequence, statements, when
 from tvm_cgra.ir.visit import dtype_of, find_all, rewrite, uses
 
 _UNROLLED_TERMS = 3
@@ -104,18 +105,64 @@ def _reduces(store: tirx.BufferStore, expr: Any, variables: Variables) -> bool:
     return not _moving_atoms(loads, variables) <= _moving_atoms([store], variables)
 
 
+def with_tables_moving(loop: tirx.Stmt) -> tirx.Stmt | None:
+    """`loop` in a loop of one step, which moves each factor that is read at many fixed places.
+
+    Such a factor is a matrix whose loops were all unrolled, and would pass for a scale.
+    """
+    operands = (side for node in find_all(loop, tirx.Mul) for side in (node.a, node.b))
+    loads = (x for x in find_all(list(operands), ir.TensorLoad) if x.indices)
+    fixed = {Atom(x) for x in loads if not find_all(x.indices, tirx.Var)}
+    places = Counter(atom.expr.source for atom in fixed)
+    tables = {x for x, count in places.items() if count >= _UNROLLED_TERMS} - effects.writes(loop)
+    once = tirx.Var("once", "int32")
+
+    def moving(load: ir.TensorLoad) -> ir.Expr:
+        if load.source not in tables:
+            return load
+        *outer, last = load.indices
+        return tirx.BufferLoad(load.source, [*outer, tirx.Add(as_index(last), once)], load.span)
+
+    return counted(once, 1, rewrite(loop, ir.TensorLoad, moving)) if tables else None
+
+
 def split_sums(stmt: tirx.Stmt, variables: Variables) -> tirx.Stmt:
     """`stmt` with each product that a reduction adds in a store of its own."""
-    if isinstance(stmt, tirx.BufferStore):
-        return _split_store(stmt, variables)
+    summed = {
+        (store.buffer, update.key)
+        for store in find_all(stmt, tirx.BufferStore)
+        if (update := read_update(store, variables)) and _reduces(store, store.value, variables)
+    }
 
-    def change(body: tirx.Stmt) -> tirx.Stmt:
-        return sequence(split_sums(part, variables) for part in statements(body))
+    def split(body: tirx.Stmt) -> tirx.Stmt:
+        if isinstance(body, tirx.BufferStore):
+            return sequence(_split_store(x, variables, summed) for x in _sum_first(body, variables))
+        if isinstance(body, tirx.SeqStmt):
+            return sequence(map(split, statements(body)))
+        return effects.map_bodies(body, split)
 
-    return effects.map_bodies(stmt, change)
+    return split(stmt)
 
 
-def _split_store(store: tirx.BufferStore, variables: Variables) -> tirx.Stmt:
+def _sum_first(store: tirx.BufferStore, variables: Variables) -> list[tirx.BufferStore]:
+    """`C = f(an unrolled sum)` as `C = that sum; C = f(C)`."""
+    element = effects.element_of(store)
+    if _is_unrolled(store.value, variables) or uses(store.indices, [store.buffer]):
+        return [store]
+    for total in inner_sums(store.value) if not uses(store.value, [store.buffer]) else []:
+        if dtype_of(total) == dtype_of(element) and _is_unrolled(total, variables):
+            values = total, replaced(store.value, total, element)
+            return [effects.with_value(store, value) for value in values]
+    return [store]
+
+
+def _is_unrolled(total: ir.Expr, variables: Variables) -> bool:
+    found = (read_multiplication(term, variables) for term in terms_of(total))
+    return max(Counter(x.key for x in found if x).values(), default=0) >= _UNROLLED_TERMS
+
+
+def _split_store(store: tirx.BufferStore, variables: Variables, summed: set[Any]) -> tirx.Stmt:
+    """`summed` holds the buffers and the products that reductions elsewhere in the nest add."""
     element, dtype = effects.element_of(store), dtype_of(store.value)
     products, others, keys = [], [], []
     for term in terms_of(store.value):
@@ -125,7 +172,8 @@ def _split_store(store: tirx.BufferStore, variables: Variables) -> tirx.Stmt:
         else:
             products.append(term)
             keys.append(found.key)
-    unrolled = any(keys.count(key) >= _UNROLLED_TERMS for key in keys)
+    is_peeled = not others and any((store.buffer, key) in summed for key in keys)
+    unrolled = is_peeled or any(keys.count(key) >= _UNROLLED_TERMS for key in keys)
     reducing = _reduces(store, [term.factors for term in products], variables)
     if dtype == "bool" or uses(store.indices, [store.buffer]) or not (unrolled or reducing):
         return store
@@ -135,10 +183,10 @@ def _split_store(store: tirx.BufferStore, variables: Variables) -> tirx.Stmt:
             return sequence([])
         if choice := choice_of(value):
             return when(choice[0], assign(choice[1]), assign(choice[2]))
-        return tirx.BufferStore(store.buffer, value, store.indices, store.span)
+        return effects.with_value(store, value)
 
     start = sum_of(others, dtype)
-    if reducing and not choice_of(start) and added_by(store) is None:
+    if reducing and not is_peeled and not choice_of(start) and added_by(store) is None:
         return store
     adds = (assign(sum_of([Term((element,)), term], dtype)) for term in products)
     return sequence([assign(start), *adds])
