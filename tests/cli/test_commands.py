@@ -124,6 +124,11 @@ def test_a_function_that_would_run_for_years_is_refused():
     assert "k.mlir:3:9: f makes 2.0e+18 stores" in invoke("build", "k.mlir", status=1).stderr
 
 
+def test_more_data_than_can_be_verified_is_refused():
+    Path("k.mlir").write_text(Case("s32", "s32", 20_000, 20_000, 2).mlir())
+    assert "reaches 1,600,320,000 bytes" in invoke("build", "k.mlir", status=1).stderr
+
+
 def test_files_as_people_save_them_give_the_same_program():
     invoke("build", "k.mlir", "-o", "clean")
     saved = f"// Größe\n{CASE.mlir()}".replace("\n", "\r\n").encode("utf-8-sig")

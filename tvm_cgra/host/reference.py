@@ -52,6 +52,7 @@ class Reference:
         self._names = {parameter.var: parameter.key for parameter in parameters}
         self._checks = _Checks()
         self._plain = plain = lower_blocks(func)
+        _check_work(plain, {})
         checked = plain.with_body(self._checks.add_to(plain.body))
         self._func = with_parameters(checked, [*parameters, Parameter(self._checks.fault, _FAULT)])
         self._executable = Executable(self._func)

@@ -20,6 +20,7 @@ from tvm_cgra.host.scalars import ScalarType, type_of
 from tvm_cgra.host.sizing import Proposal, Values, element_range, ranges_for, reaches
 from tvm_cgra.host.steering import Role, Steering
 from tvm_cgra.ir.signature import Parameter
+from tvm_cgra.ir.visit import location_of
 
 Case = dict[str, Any]
 
@@ -41,6 +42,8 @@ _REPAIRS_PER_INPUT = 40
 _FULLY_RANDOM_ELEMENTS = 1 << 18
 _MARGIN = 8
 """In larger arrays, the elements this far past the last subscript are still random."""
+_MOST_RANDOM_BYTES = 1 << 30
+"""Verification holds about five copies of what a function reaches."""
 
 
 @room_for_nesting()
@@ -118,8 +121,10 @@ class _Sampler:
             for subscript, greatest in reaches(self._body, values):
                 if box := used.get(subscript.buffer):
                     box[subscript.dimension] = max(box[subscript.dimension], greatest + 1)
+        used = shapes | {var: list(map(min, box, shapes[var])) for var, box in used.items()}
+        _check_size(used)
         return {
-            p.key: self._array(p, shapes[p.var], used.get(p.var, shapes[p.var]), values)
+            p.key: self._array(p, shapes[p.var], used[p.var], values)
             if p.is_buffer
             else self._scalar(type_of(p.var), values.get(p.var))
             for p in self._parameters
@@ -157,3 +162,13 @@ class _Sampler:
             # An odd factor loses none of the high bits of what it multiplies.
             if kind.bits == 1 or (value != 1 and value % 2):
                 return value
+
+
+def _check_size(used: dict[tirx.Var, list[int]]) -> None:
+    sizes = {var: math.prod(box) * numpy_type(type_of(var)).itemsize for var, box in used.items()}
+    if (total := sum(sizes.values())) > _MOST_RANDOM_BYTES:
+        raise CgraError(
+            f"the function reaches {total:,} bytes of its arguments, "
+            f"and at most {_MOST_RANDOM_BYTES:,} can be verified",
+            location_of(max(sizes, key=sizes.__getitem__)),
+        )
