@@ -74,10 +74,13 @@ def _cycles(report: Report) -> Iterator[str]:
             count = getattr(cycles, part)
             share = count / max(cycles.total, 1)
             yield f"{part:<11} {count:>13,} {share:>4.0%} {'#' * round(share * _BAR)}"
-    if report.macs:
-        rate = report.macs / max(cycles.total, 1)
-        limit = f"; the ports feed {report.port_limit} with 32-bit words" if cycles.launches else ""
-        yield f"{rate:.2f} MAC a cycle in {cycles.launches:,} launches{limit}"
+    if report.macs and cycles.launches:
+        yield (
+            f"{report.macs / cycles.total:.2f} MAC a cycle in {cycles.launches:,} launches; "
+            f"the ports feed {report.port_limit} with 32-bit words"
+        )
+    elif report.macs:
+        yield f"{cycles.total / report.macs:.1f} cycles a MAC, all on the host"
     if cycles.extrapolated:
         yield (
             f"{cycles.extrapolated:,} of these are extrapolated from the launches before them; "
@@ -90,15 +93,14 @@ def _cycles(report: Report) -> Iterator[str]:
 def _memory(report: Report) -> Iterator[str]:
     if (memory := report.memory) is None:
         return
-    sizes = [
+    yield (
         f"{memory.workspace:,} bytes of workspace; needs {memory.needed:,} bytes of RAM, "
         f"and the device has {memory.available:,}"
-    ]
+    )
     if 2 * memory.code > memory.code_available:
-        sizes.append(
-            f"about {memory.code:,} bytes of code, with room for {memory.code_available:,}"
-        )
-    yield "; ".join(sizes) + ("" if memory.fits else ": it DOES NOT FIT")
+        yield f"about {memory.code:,} bytes of code, and the device has {memory.code_available:,}"
+    if not memory.fits:
+        yield "the kernel DOES NOT FIT the device"
 
 
 def _verification(report: Report) -> str:

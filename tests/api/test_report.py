@@ -7,6 +7,7 @@ from support.fabric import STRELA
 from support.narrow import Case
 from support.native import compile_for_rv32, run_tool
 
+import tvm_cgra
 from tvm_cgra.schedules import Plan
 
 PACKED = Plan(2, 2, "cyclic", pack_a=True, pack_b=True)
@@ -47,4 +48,10 @@ def test_a_kernel_with_too_much_code_does_not_fit():
     report = Case("s32", "s32", 8, 8, 12).compile(target=device).report
     assert report.memory.needed < report.memory.available
     assert not report.memory.fits
-    assert "bytes of code, with room for 256: it DOES NOT FIT" in " ".join(str(report).split())
+    assert "bytes of code, and the device has 256\n" in str(report)
+    assert "DOES NOT FIT" in str(report)
+
+
+def test_a_product_on_the_host_is_rated_in_cycles():
+    report = tvm_cgra.compile(tvm_cgra.import_text(Case("s32", "s32", 2, 2, 2).mlir())).report
+    assert f"{report.cycles.total / 8:.1f} cycles a MAC, all on the host" in str(report)

@@ -99,3 +99,10 @@ def test_a_picture_shows_every_pe_and_keeps_its_title_as_text(device):
     assert shown[0] == "<b>é &  "
     assert sum(text.startswith("PE(") for text in shown) == device.pes
     assert shown.count("every 7") == 1
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_a_comment_ends_with_its_line(folder, line_end):
+    words = folder / "dot.hex"
+    words.write_text(words.read_text(), newline=line_end)
+    assert run_manual(folder / "dot.toml").written == {0: [10, 85]}

@@ -62,7 +62,9 @@ class CgraBuild(Build):
         run = self.program.run(
             inputs,
             cycle_budget=CYCLE_BUDGET if may_extrapolate else None,
-            progress=lambda cycles: progress(f"simulating: {cycles:,} cycles"),
+            progress=lambda cycles: progress(
+                f"simulating: {cycles:,} cycles" if cycles else "simulating"
+            ),
         )
         if run.outputs is not None:
             return Run(run.outputs, run.cycles)

@@ -22,7 +22,7 @@ __all__ = ["ManualRun", "run_manual"]
 
 _VERSION = 1
 _SHOWN_WORDS = 32
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|(?://|#)[^\n]*", re.DOTALL)
+_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)|(?://|#)[^\r\n]*", re.DOTALL)
 _BARE_WORD = re.compile(r"(?:0x)?[0-9a-f]{1,8}", re.IGNORECASE)
 _C_LITERAL = re.compile(
     r"(-?(?:0x[0-9a-f]{1,16}|0b[01]{1,64}|[1-9][0-9]{0,19}|0+))[ul]{0,3}", re.IGNORECASE
