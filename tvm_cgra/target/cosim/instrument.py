@@ -74,8 +74,8 @@ class Instrumenter:
                 return [self._connected(stmt)]
             case Loop(loop, body):
                 return self._loop(loop, body)
-            case Repeat(condition, body):
-                return self._repeat(condition, body)
+            case Repeat(loop, body):
+                return self._repeat(loop, body)
             case Branch(condition, then, otherwise):
                 return self._branch(condition, then, otherwise)
         return []
@@ -98,15 +98,16 @@ class Instrumenter:
         self._counts += 1
         return [self._count(trips_of(loop).astype("float64") * turn), *kept]
 
-    def _repeat(self, condition: ir.Expr, body: Timeline) -> list[tirx.Stmt]:
+    def _repeat(self, loop: tirx.While, body: Timeline) -> list[tirx.Stmt]:
         before = self._settle()
-        is_wait = self._has_call(condition, "cgra_read", self._registers.status)
-        # A body may start the fabric for the next turn, or it may only wait.
-        is_empty = all(isinstance(event, Work) for event in body)
-        self._may_be_running |= not is_empty
-        loop = tirx.While(self._connected(condition), self.block(body))
-        self._may_be_running = not (is_wait and is_empty) and (self._may_be_running or not is_empty)
-        return [*before, loop]
+        # A body may start the fabric for the next turn.
+        self._may_be_running |= self._starts(loop)
+        was_running = self._may_be_running
+        repeated = tirx.While(self._connected(loop.condition), self.block(body))
+        is_wait = self._has_call(loop.condition, "cgra_read", self._registers.status)
+        only_waits = is_wait and all(isinstance(event, Work) for event in body)
+        self._may_be_running = was_running and not only_waits
+        return [*before, repeated]
 
     def _branch(self, condition: ir.Expr, then: Timeline, otherwise: Timeline) -> list[tirx.Stmt]:
         condition = self._connected(condition)

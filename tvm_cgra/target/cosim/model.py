@@ -236,7 +236,7 @@ class _Model:
             self._writes.pop()
         test = region.cycles + max(0, tests - 1) * costs.LIKELY_BRANCH
         test += costs.REGISTER_ACCESS * register_accesses(loop.condition)
-        self._emit(Repeat(loop.condition, [Work(test), *body, Work(region.upkeep)]))
+        self._emit(Repeat(loop, [Work(test), *body, Work(region.upkeep)]))
         self.regions.spend(test + costs.UNTAKEN_BRANCH)
 
     def _branch(self, branch: tirx.IfThenElse) -> None:

@@ -38,7 +38,7 @@ class Loop:
 
 @dataclass(frozen=True)
 class Repeat:
-    condition: ir.Expr
+    loop: tirx.While
     body: Timeline
 
 
@@ -73,6 +73,6 @@ def expected_cycles(timeline: Timeline) -> float:
                 total += trips * expected_cycles(body)
             case Branch(_, then, otherwise):
                 total += (expected_cycles(then) + expected_cycles(otherwise)) / 2
-            case Repeat(condition):
-                raise CgraError(f"the cycles of a loop on {condition} cannot be estimated")
+            case Repeat(loop):
+                raise CgraError(f"the cycles of a loop on {loop.condition} cannot be estimated")
     return total
