@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import enum
 from collections.abc import Callable
 
 from tvm import DataType, ir, tirx
 
 from tvm_cgra import host
-from tvm_cgra.ir.build import assign, index, loop, scalar, sequence, value_of, when
+from tvm_cgra.ir.build import Bindings, Index, assign, index, loop, scalar, sequence, value_of, when
 from tvm_cgra.ir.linear import divide_up, offset_of, simplify
 from tvm_cgra.ir.signature import parameters_of, with_parameters
 from tvm_cgra.ir.visit import dtype_of, find_all, rewrite, substitute, written_buffers
@@ -15,8 +16,15 @@ from tvm_cgra.ir.visit import dtype_of, find_all, rewrite, substitute, written_b
 Address = Callable[[ir.TensorLoad], ir.Expr]
 """The address of an element, as an unsigned integer."""
 
-# Past this many pairs, a loop over a table keeps the code's size linear.
+# Past this many pairs, sorting a table keeps the code's size linear, and its time nearly so.
 _MOST_PAIRS_SPELLED_OUT = 64
+_SHELL_SORT_GAPS = (701, 301, 132, 57, 23, 10, 4, 1)
+
+
+class _Column(enum.IntEnum):
+    START = 0
+    END = enum.auto()
+    IS_WRITTEN = enum.auto()
 
 
 def guard_overlap(fast: tirx.PrimFunc, source: tirx.PrimFunc, address: Address) -> tirx.PrimFunc:
@@ -90,23 +98,65 @@ def _any_overlap(
             (one, other) for i, one in enumerate(ranges[:writers]) for other in ranges[i + 1 :]
         ]
         return [], tirx.any(*(_meet(*pair) for pair in pairs))
-    table = tirx.decl_buffer((len(ranges), 2), dtype_of(ranges[0][0]), "argument_ranges")
-    found = scalar("overlap")
+    dtype = dtype_of(ranges[0][0])
+    table = tirx.decl_buffer((len(ranges), len(_Column)), dtype, "argument_ranges")
     fill = [
-        tirx.BufferStore(table, value, [index(row), index(column)])
-        for row, pair in enumerate(ranges)
-        for column, value in enumerate(pair)
+        _set_row(table, row, [start, tirx.Add(start, size), tirx.const(int(row < writers), dtype)])
+        for row, (start, size) in enumerate(ranges)
     ]
+    found = scalar("overlap")
+    setup = [tirx.AllocBuffer(table), tirx.AllocBuffer(found), assign(found, 0), *fill]
+    sort = [_sort_pass(table, gap) for gap in _SHELL_SORT_GAPS if gap < len(ranges)]
+    return [*setup, *sort, _sweep(table, found)], tirx.NE(value_of(found), index(0))
 
-    def entry(row: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-        return tirx.BufferLoad(table, [row, index(0)]), tirx.BufferLoad(table, [row, index(1)])
 
-    def against_later(row: ir.Expr) -> tirx.Stmt:
-        return loop(
-            "other",
-            len(ranges) - 1 - row,
-            lambda step: when(_meet(entry(row), entry(row + 1 + step)), assign(found, 1)),
+def _row(table: tirx.Var, row: Index) -> list[ir.Expr]:
+    return [tirx.BufferLoad(table, [index(row), index(int(column))]) for column in _Column]
+
+
+def _set_row(table: tirx.Var, row: Index, values: list[ir.Expr]) -> tirx.Stmt:
+    return sequence(
+        tirx.BufferStore(table, value, [index(row), index(column)])
+        for column, value in enumerate(values)
+    )
+
+
+def _sort_pass(table: tirx.Var, gap: int) -> tirx.Stmt:
+    """Order the rows that are `gap` apart by their starts."""
+
+    def insert(step: ir.Expr) -> tirx.Stmt:
+        names, place = Bindings(), scalar("place")
+        held = [names.name("held", value) for value in _row(table, step + gap)]
+        at = value_of(place)
+        earlier_start = _row(table, tirx.max(at - gap, 0))[_Column.START]
+        shift = sequence([_set_row(table, at, _row(table, at - gap)), assign(place, at - gap)])
+        return names.before(
+            tirx.AllocBuffer(place),
+            assign(place, step + gap),
+            tirx.While(tirx.And(at >= gap, held[_Column.START] < earlier_start), shift),
+            _set_row(table, at, held),
         )
 
-    setup = [tirx.AllocBuffer(table), tirx.AllocBuffer(found), assign(found, 0), *fill]
-    return [*setup, loop("written", writers, against_later)], tirx.NE(value_of(found), index(0))
+    return loop("unsorted", table.ty.shape[0] - gap, insert)
+
+
+def _sweep(table: tirx.Var, found: tirx.Var) -> tirx.Stmt:
+    """Set `found` if a sorted range starts inside an earlier one, and either is written."""
+    any_end, written_end = (scalar(name, dtype_of(table)) for name in ("any_end", "written_end"))
+    zero = tirx.const(0, dtype_of(table))
+
+    def visit(row: ir.Expr) -> tirx.Stmt:
+        start, end, is_written = _row(table, row)
+
+        def extend(furthest: tirx.Var) -> tirx.Stmt:
+            return assign(furthest, tirx.Max(value_of(furthest), end))
+
+        def check(furthest: tirx.Var) -> tirx.Stmt:
+            return when(start < value_of(furthest), assign(found, 1))
+
+        if_written = sequence([check(any_end), extend(written_end)])
+        by_kind = tirx.IfThenElse(tirx.NE(is_written, zero), if_written, check(written_end))
+        return sequence([by_kind, extend(any_end)])
+
+    ends = [stmt for v in (any_end, written_end) for stmt in (tirx.AllocBuffer(v), assign(v, zero))]
+    return sequence([*ends, loop("argument", table.ty.shape[0], visit)])
