@@ -42,7 +42,6 @@ class Registers:
     RECONFIGURE: ClassVar[int] = 8
     CLEAR_COUNTERS: ClassVar[int] = 16
     # Bits of `mode`.
-    ENABLE_INTERRUPT: ClassVar[int] = 1
     ENABLE_COUNTERS: ClassVar[int] = 2
     # Bits of `status`.
     DONE: ClassVar[int] = 1
@@ -74,10 +73,6 @@ class Registers:
     @property
     def configuring_cycles(self) -> int:
         return self.base + 0x14
-
-    @property
-    def stalled_cycles(self) -> int:
-        return self.base + 0x18
 
     @property
     def bitstream(self) -> int:
