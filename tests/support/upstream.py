@@ -21,7 +21,8 @@ _LIBRARIES = ",".join(map(str, Path("/usr/lib/llvm-22/lib").glob("libmlir_*runne
 _PASSES = (
     "convert-elementwise-to-linalg,one-shot-bufferize{bufferize-function-boundaries "
     "function-boundary-type-conversion=identity-layout-map copy-before-write},"
-    "convert-linalg-to-loops,scf-forall-to-for,func.func(lower-vector-multi-reduction),"
+    "convert-linalg-to-loops,scf-forall-to-for,"
+    "func.func(lower-vector-mask,lower-vector-multi-reduction),"
     "convert-vector-to-scf{full-unroll},expand-strided-metadata,lower-affine,convert-scf-to-cf,"
     "arith-expand,convert-vector-to-llvm,convert-math-to-llvm,convert-to-llvm,"
     "reconcile-unrealized-casts"

@@ -12,6 +12,7 @@ from tvm_cgra.analysis import effects, masks
 from tvm_cgra.analysis.effects import Access, Buffers, Sweep, accesses_to, same_element
 from tvm_cgra.analysis.plain import Temporaries
 from tvm_cgra.analysis.polynomial import Polynomial, subscripts
+from tvm_cgra.analysis.relocation import expand, relocate
 from tvm_cgra.analysis.terms import (
     added_by,
     inner_sums,
@@ -21,7 +22,7 @@ from tvm_cgra.analysis.terms import (
     sum_of,
     terms_of,
 )
-from tvm_cgra.ir.build import nothing, sequence, statements, when
+from tvm_cgra.ir.build import sequence, statements
 from tvm_cgra.ir.visit import constant_of, dtype_of, find_all, rewrite, uses
 
 _MAX_NODES = 400
@@ -173,6 +174,11 @@ class Rewriter:
     ) -> list[tirx.Stmt] | None:
         life = _with_last_terms(life, buffer)
         drain = _drain_of(life, buffer)
+        is_operand = (
+            drain is not None and _is_operand(drain, loops) and _sums_products(life, buffer)
+        )
+        if is_operand and (moved := expand(self._temporaries, life, buffer, loops)):
+            return moved
         if drain is not None:
             target = drain.sweep.store.buffer
             moved = self._rename(life, buffer, drain, target) or self._merge(life, buffer, drain)
@@ -181,7 +187,7 @@ class Rewriter:
         if not _sums_products(life, buffer):
             return None
         if drain is None or not target.ty.shape:
-            return self._expand(life, buffer, loops)
+            return expand(self._temporaries, life, buffer, loops)
         shadows = self._shadows.setdefault((target, dtype_of(buffer)), [])
         for shadow in shadows:
             if moved := self._rename(life, buffer, drain, shadow):
@@ -210,7 +216,7 @@ class Rewriter:
             rivals += accesses_to(_conditions(life[0]), target)
         if not self._avoids(rivals, place(_anywhere(buffer)), effects.writes(life)):
             return None
-        return _relocate(life, buffer, place, drain.guard)
+        return relocate(life, buffer, place, drain.guard)
 
     def _merge(
         self, life: list[tirx.Stmt], buffer: tirx.Var, drain: _Drain
@@ -255,22 +261,7 @@ class Rewriter:
 
         dtype = dtype_of(buffer)
         stmts = [rewrite(stmt, tirx.BufferStore, scaled) for stmt in (life[0], *between)]
-        return before + _relocate(stmts, buffer, drain.destination, drain.guard)
-
-    def _expand(
-        self, life: list[tirx.Stmt], buffer: tirx.Var, loops: _Loops
-    ) -> list[tirx.Stmt] | None:
-        """Give a scalar one element for each iteration of the loops that it depends on."""
-        loops = tuple(loop for loop in loops if uses(life[:-1], [loop.loop_var]))
-        extents = [loop.extent for loop in loops]
-        if buffer.ty.shape or not loops or not self._temporaries.known_on_entry(extents):
-            return None
-        if any(constant_of(loop.min) is None for loop in loops):
-            return None
-        shape = [tirx.max(extent, 1) for extent in extents]
-        array = self._temporaries.add(f"{buffer.name}_sum", shape, dtype_of(buffer))
-        element = tirx.BufferLoad(array, [loop.loop_var - loop.min for loop in loops])
-        return _relocate(life, buffer, lambda _: element, True)
+        return before + relocate(stmts, buffer, drain.destination, drain.guard)
 
 
 def _mentioned(stmt: tirx.Stmt) -> Buffers:
@@ -349,6 +340,17 @@ def _drain_of(life: list[tirx.Stmt], buffer: tirx.Var) -> _Drain | None:
     return _Drain(sweep, loads[0], guard)
 
 
+def _is_operand(drain: _Drain, loops: _Loops) -> bool:
+    """Whether the drain is a further product, which sums the temporary times something else."""
+    store = drain.sweep.store
+    depths = [loop for loop in loops if not uses(store.indices, [loop.loop_var])]
+    changing = {*(loop.loop_var for loop in depths), *effects.writes(depths)} - {
+        drain.source.source
+    }
+    terms = (term for term in added_by(store) or [] if uses(term.factors, [drain.source.source]))
+    return any(uses(term.factors, changing) for term in terms)
+
+
 def _only_adds(stmts: list[tirx.Stmt], buffer: tirx.Var) -> bool:
     """Whether every access to `buffer` belongs to a `buffer[...] += ...`."""
     accesses = accesses_to(stmts, buffer)
@@ -360,28 +362,3 @@ def _sums_products(life: list[tirx.Stmt], buffer: tirx.Var) -> bool:
     inner = [stmt for stmt in life if not isinstance(stmt, tirx.BufferStore)]
     stores = [x for x in accesses_to(inner, buffer) if isinstance(x, tirx.BufferStore)]
     return any(len(term.factors) > 1 for store in stores for term in added_by(store) or [])
-
-
-def _relocate(
-    stmts: list[tirx.Stmt],
-    buffer: tirx.Var,
-    place: Callable[[Sequence[ir.Expr]], ir.TensorLoad],
-    guard: Any,
-) -> list[tirx.Stmt]:
-    """`stmts` with each element of `buffer` kept at `place`, less the copies that this voids."""
-
-    def load(node: ir.TensorLoad) -> ir.Expr:
-        return place(node.indices) if node.source == buffer else node
-
-    def move(stmt: tirx.Stmt) -> tirx.Stmt:
-        if isinstance(stmt, tirx.SeqStmt):
-            return sequence(map(move, stmt.seq))
-        if not isinstance(stmt, tirx.BufferStore):
-            return effects.map_bodies(stmt, move)
-        element = load(effects.element_of(stmt))
-        if isinstance(stmt.value, ir.TensorLoad) and same_element(stmt.value, element):
-            return nothing()
-        store = tirx.BufferStore(element.source, stmt.value, element.indices, stmt.span)
-        return when(guard, store) if stmt.buffer == buffer else store
-
-    return [move(rewrite(stmt, ir.TensorLoad, load)) for stmt in stmts]

@@ -13,7 +13,15 @@ from tvm import ir, tirx
 from tvm_cgra.analysis import effects
 from tvm_cgra.analysis.polynomial import Atom, as_index, subscripts
 from tvm_cgra.analysis.sets import choice_of
-from tvm_cgra.analysis.terms import Term, added_by, inner_sums, replaced, sum_of, terms_of
+from tvm_cgra.analysis.terms import (
+    Term,
+    added_by,
+    inner_sums,
+    is_integer,
+    replaced,
+    sum_of,
+    terms_of,
+)
 from tvm_cgra.ir.build import counted, sequence, statements, when
 from tvm_cgra.ir.visit import dtype_of, find_all, rewrite, uses
 
@@ -161,11 +169,21 @@ def _is_unrolled(total: ir.Expr, variables: Variables) -> bool:
     return max(Counter(x.key for x in found if x).values(), default=0) >= _UNROLLED_TERMS
 
 
+def _distributed(term: Term, variables: Variables) -> list[Term]:
+    """An integer `alpha * (a*b + c*d)` as its products, and any other term as it is."""
+    moving = [factor for factor in term.factors if uses(factor, variables)]
+    parts = terms_of(moving[0]) if len(moving) == 1 and is_integer(dtype_of(moving[0])) else []
+    if len(parts) < 2 or not all(read_multiplication(part, variables) for part in parts):
+        return [term]
+    scale = Term(tuple(x for x in term.factors if not uses(x, variables)), term.negative)
+    return [scale.times(part) for part in parts]
+
+
 def _split_store(store: tirx.BufferStore, variables: Variables, summed: set[Any]) -> tirx.Stmt:
     """`summed` holds the buffers and the products that reductions elsewhere in the nest add."""
     element, dtype = effects.element_of(store), dtype_of(store.value)
     products, others, keys = [], [], []
-    for term in terms_of(store.value):
+    for term in (part for x in terms_of(store.value) for part in _distributed(x, variables)):
         found = read_multiplication(term, variables)
         if found is None or uses(term.factors, [store.buffer]):
             others.append(term)
