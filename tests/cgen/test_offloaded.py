@@ -76,3 +76,12 @@ def test_overlapping_arguments_give_what_the_loops_do():
         for i, j, k in np.ndindex(size, size, size):
             c[i, j] += inputs["arg3"] * a[i, k] * inputs["arg1"][k, j]
     np.testing.assert_equal(outputs, {"arg0": a, "arg1": inputs["arg1"], "arg2": c})
+
+
+def test_only_a_kernel_that_drives_the_fabric_gives_up_instruction_scheduling():
+    func = gemm(6, 6, 6)
+    on_host, offloaded = (
+        cgen.emit(cgen.prepare(f, DEVICE))["gemm.c"] for f in (func, lowered(func))
+    )
+    assert "no-schedule-insns" in offloaded
+    assert "no-schedule-insns" not in on_host

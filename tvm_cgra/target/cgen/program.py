@@ -14,6 +14,7 @@ from tvm_cgra.host.scalars import BINARY, type_of
 from tvm_cgra.ir.build import nothing
 from tvm_cgra.ir.signature import Parameter, name_of, parameters_of
 from tvm_cgra.ir.visit import find_all, is_buffer, rewrite
+from tvm_cgra.target.cgen.externs import register_accesses
 from tvm_cgra.target.cgen.flatten import flatten
 from tvm_cgra.target.cgen.lifetimes import Lifetime, find_lifetimes, mark_scopes
 from tvm_cgra.target.cgen.memory import (
@@ -88,6 +89,10 @@ class FlatProgram:
         extents = [size.extents for part in self.workspace_parts for size in part]
         used = set(find_all(extents, tirx.Var))
         return [var for slot in self.slots for var in (slot.var, *slot.sizes) if var in used]
+
+    @property
+    def drives_device(self) -> bool:
+        return register_accesses(self.body) > 0
 
     @property
     def code_bytes(self) -> int:

@@ -34,9 +34,14 @@ _PRAGMAS = """\
 #else
 #pragma GCC diagnostic ignored "-Wbool-compare"
 /* Every float operation rounds. Loops stay loops, as a small C library copies byte by byte, and
-   start on a word boundary, which saves a cycle at each turn. Scheduling before registers are
-   allocated spills them to the stack, whose bank a stream may be using. */
+   start on a word boundary, which saves a cycle at each turn. */
 #pragma GCC optimize("fp-contract=off", "no-tree-loop-distribute-patterns", "align-labels=4")
+#endif"""
+
+_FABRIC_PRAGMAS = """\
+#ifndef __clang__
+/* Scheduling before registers are allocated spills them to the stack, whose bank a stream may be
+   using. */
 #pragma GCC optimize("no-schedule-insns")
 #endif"""
 
@@ -116,6 +121,7 @@ def _source(program: FlatProgram) -> str:
     return paragraphs(
         f'{NOTICE}\n#include "{program.name}.h"',
         _PRAGMAS,
+        _FABRIC_PRAGMAS if program.drives_device else "",
         prelude.text(),
         interleaved_macro(memory) if is_placed else "",
         *_pools(program),

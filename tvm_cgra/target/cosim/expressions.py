@@ -9,6 +9,7 @@ from tvm import ir, tirx
 from tvm_cgra.host.ranges import Ranges
 from tvm_cgra.host.scalars import COMPARISONS, DIVISIONS, operator_of, type_of
 from tvm_cgra.ir.visit import constant_of
+from tvm_cgra.target.cgen.externs import extern_name
 from tvm_cgra.target.cosim import costs
 from tvm_cgra.target.cosim.values import Value, Values
 
@@ -17,12 +18,6 @@ _SHIFT_MASK = 31
 """Exact arithmetic puts it on the amount of a shift, which ignores the other bits anyway."""
 _SIGNED_POWER_OF_TWO = 4
 """Dividing what may be negative by a power of two."""
-
-
-def extern_name(expr: ir.Expr) -> str:
-    """The name of the external function that `expr` calls, if it does."""
-    is_extern = isinstance(expr, ir.Call) and operator_of(expr) == "call_extern"
-    return str(expr.args[0].value) if is_extern else ""
 
 
 def binary(values: Values, ranges: Ranges, expr: ir.Expr, left: Value, right: Value) -> Value:

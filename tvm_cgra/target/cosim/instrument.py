@@ -9,8 +9,8 @@ from tvm import ir, tirx
 from tvm_cgra.fabric import Access, Device
 from tvm_cgra.ir.build import is_nothing, sequence
 from tvm_cgra.ir.visit import constant_of, find_all, rewrite
+from tvm_cgra.target.cgen.externs import extern_name
 from tvm_cgra.target.cosim import bus
-from tvm_cgra.target.cosim.expressions import extern_name
 from tvm_cgra.target.cosim.timeline import (
     Branch,
     Event,

@@ -13,9 +13,9 @@ from tvm_cgra.host.ranges import Ranges
 from tvm_cgra.host.scalars import BINARY, operator_of, type_of
 from tvm_cgra.ir.build import statements
 from tvm_cgra.ir.visit import constant_of, find_all, is_buffer, same
+from tvm_cgra.target.cgen.externs import REGISTER_CALLS, extern_name, register_accesses
 from tvm_cgra.target.cgen.flatten import flatten
 from tvm_cgra.target.cosim import costs, expressions
-from tvm_cgra.target.cosim.expressions import extern_name
 from tvm_cgra.target.cosim.regions import Region, Regions
 from tvm_cgra.target.cosim.timeline import (
     Branch,
@@ -30,8 +30,6 @@ from tvm_cgra.target.cosim.timeline import (
     trips_of,
 )
 from tvm_cgra.target.cosim.values import Terms, Value, Values, is_immediate
-
-REGISTER_CALLS = ("cgra_read", "cgra_write")
 
 _LONGEST_CHAIN = 24
 """Longer chains of named values are cut, which bounds the recursion over them."""
@@ -365,10 +363,6 @@ class _Model:
             self._use_load()
         elif len(recent) == costs.REORDERED_STORES:
             self.regions.spend(costs.LOAD_USE_STALL)
-
-
-def register_accesses(node: ir.Node) -> int:
-    return sum(extern_name(call) in REGISTER_CALLS for call in find_all(node, ir.Call))
 
 
 def _variably_subscripted(body: tirx.Stmt) -> set[tirx.Var]:

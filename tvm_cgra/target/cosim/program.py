@@ -20,7 +20,7 @@ from tvm_cgra.host.scalars import scalar_type, type_of
 from tvm_cgra.target import cgen
 from tvm_cgra.target.cosim import bus
 from tvm_cgra.target.cosim.instrument import Instrumenter, irrelevant_to_timing
-from tvm_cgra.target.cosim.model import register_accesses, time_program
+from tvm_cgra.target.cosim.model import time_program
 from tvm_cgra.target.cosim.outlining import outline
 
 Progress = Callable[[int], None]
@@ -63,7 +63,7 @@ class Program:
     def __init__(self, func: tirx.PrimFunc, device: Device, *, cycles_only: bool = False) -> None:
         self.flat = flat = cgen.prepare(func, device)
         self._cycles_only = cycles_only
-        self._uses_device = register_accesses(flat.body) > 0
+        self._uses_device = flat.drives_device
         self._sizes = [size for slot in flat.slots for size in slot.sizes]
         self._temporaries = [temporary.buffer for temporary in flat.temporaries]
         statics = [slot.var for slot in flat.slots if slot.parameter.static_data is not None]
