@@ -14,7 +14,7 @@ class Verifier:
     def __init__(self, source: tirx.PrimFunc, build: Build, progress: Progress) -> None:
         progress("compiling the reference")
         self.reference = host.Reference(source)
-        self.samples = host.sample_inputs(source, reference=self.reference)
+        self.samples = host.sample_inputs(source, reference=self.reference, fits=build.holds)
         self._build = build
         self._progress = progress
 

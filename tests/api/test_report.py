@@ -55,3 +55,17 @@ def test_a_kernel_with_too_much_code_does_not_fit():
 def test_a_product_on_the_host_is_rated_in_cycles():
     report = tvm_cgra.compile(tvm_cgra.import_text(Case("s32", "s32", 2, 2, 2).mlir())).report
     assert f"{report.cycles.total / 8:.1f} cycles a MAC, all on the host" in str(report)
+
+
+def test_run_time_sizes_are_reported_at_a_size_that_fits():
+    kernel = tvm_cgra.compile(
+        tvm_cgra.import_text("""
+        !batch = memref<?x?x?xi32>
+        func.func @f(%A: !batch, %B: !batch, %C: !batch) {
+          linalg.batch_matmul ins(%A, %B : !batch, !batch) outs(%C : !batch)
+          return
+        }""")
+    )
+    memory = kernel.report.memory
+    assert memory.fits
+    assert memory.needed > memory.available / 3

@@ -57,6 +57,10 @@ class Build(ABC):
     def files(self, sample: Inputs, reference: Reference) -> dict[str, str | bytes]:
         return {}
 
+    def holds(self, sample: Inputs) -> bool:
+        """Whether the target has room for the data of a call."""
+        return True
+
     def memory(self, sample: Inputs) -> Memory | None:
         return None
 

@@ -93,10 +93,15 @@ class CgraBuild(Build):
                 files[f"{parameter.key}.svg"] = draw(words, self.device, parameter.key)
         return files
 
+    def holds(self, sample: host.Inputs) -> bool:
+        return self._layout(sample).fits
+
+    def _layout(self, sample: host.Inputs) -> cgen.MemoryMap:
+        return self.program.flat.memory_map(host.bind_arguments(self.lowered, sample).sizes)
+
     def memory(self, sample: host.Inputs) -> Memory:
-        flat = self.program.flat
-        layout = flat.memory_map(host.bind_arguments(self.lowered, sample).sizes)
-        code, code_available = flat.code_bytes, self.device.memory.code_bytes
+        layout = self._layout(sample)
+        code, code_available = self.program.flat.code_bytes, self.device.memory.code_bytes
         return Memory(
             workspace=layout.workspace_bytes,
             needed=layout.ram_needed,

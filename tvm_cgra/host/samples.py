@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ _LATER_PLANS = [
     ((1, 2, 3), (1, 0)),
     ((3, 1, 0), (0,)),
 ]
+_SHRINKAGES = (0.8, 0.62, 0.48, 0.36, 0.25, 0.12)
 _REPAIRS_PER_INPUT = 40
 _FULLY_RANDOM_ELEMENTS = 1 << 18
 _MARGIN = 8
@@ -48,12 +50,16 @@ _MOST_RANDOM_BYTES = 1 << 30
 
 @room_for_nesting()
 def sample_inputs(
-    func: tirx.PrimFunc, seed: int = 0, reference: Reference | None = None
+    func: tirx.PrimFunc,
+    seed: int = 0,
+    reference: Reference | None = None,
+    fits: Callable[[Case], bool] = lambda _: True,
 ) -> list[Case]:
     """Inputs for `func`: one case, or several if inputs steer its loops or subscripts.
 
     The first case is the largest. Integers cover their type, and floats are near 1 in magnitude.
-    Passing the `reference` of `func` saves compiling it again.
+    Passing the `reference` of `func` saves compiling it again. Sizes shrink until the first
+    case `fits`, if any do.
     """
     sampler = _Sampler(func, seed)
     if not sampler.steering.roles:
@@ -63,10 +69,13 @@ def sample_inputs(
     faults = []
     for sizes, spare in _FIRST_PLANS:
         try:
-            found.append(sampler.search(reference, sizes, spare, {}))
-            break
+            largest = sampler.search(reference, sizes, spare, {})
         except InputFault as fault:
             faults.append(fault)
+        else:
+            options = chain([largest], sampler.smaller(reference, sizes, spare))
+            found.append(next((option for option in options if fits(option[1])), largest))
+            break
     else:
         raise CgraError(
             f"found no inputs to verify the function with; in one attempt, {faults[0].message}. "
@@ -108,6 +117,16 @@ class _Sampler:
                     raise
             else:
                 return values, case
+
+    def smaller(
+        self, reference: Reference, sizes: Sequence[int], spare: Sequence[int]
+    ) -> Iterator[tuple[Values, Case]]:
+        """Ever smaller cases of a plan."""
+        if Role.SIZE not in self.steering.roles.values():
+            return
+        for factor in _SHRINKAGES:
+            with suppress(InputFault):
+                yield self.search(reference, [round(size * factor) for size in sizes], spare, {})
 
     def draw(self, values: Values) -> Case:
         ranges = ranges_for(values)
