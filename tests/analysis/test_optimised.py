@@ -122,6 +122,12 @@ PRODUCTS = {
         %d = load D[%j, %n] %q = mul %r, %d %c = load C[%i, %n] %u = add %c, %q store %u, C[%i, %n] }} }} }}""",
         [(6, 5, 7), (6, 4, 5)],
     ),
+    "coalesced loops": (
+        """affine.for %x = 0 to 30 { affine.for %k = 0 to 7 {
+        %a = load A[%x floordiv 5, %k] %b = load B[%k, %x mod 5] %p = mul %a, %b
+        %c = load C[%x floordiv 5, %x mod 5] %s = add %c, %p store %s, C[%x floordiv 5, %x mod 5] } }""",
+        WHOLE,
+    ),
     "collapsed argument": (
         "%v = memref.collapse_shape %P [[0, 1], [2]] : memref<3x2x7xi32> into memref<6x7xi32>\n" + matmul("%v"),
         WHOLE,

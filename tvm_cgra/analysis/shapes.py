@@ -23,14 +23,17 @@ def join_subscripts(body: tirx.Stmt, params: effects.Buffers) -> tirx.Stmt:
 
     That is how a view of another shape arrives, and the offset is linear where its parts are not.
     """
-    joined = {
-        effects.buffer_of(access)
-        for access in find_all(body, _ACCESSES)
-        if effects.buffer_of(access) in params
-        and find_all(access.indices, tirx.FloorMod)
-        and not effects.buffer_of(access).ty.strides
-        and not find_all(_offset(access), (tirx.FloorMod, tirx.FloorDiv))
-    }
+    divided: dict[tirx.Var, set[Atom]] = {}
+    needed: set[Atom] = set()
+    for access in find_all(body, _ACCESSES):
+        buffer, dividends = effects.buffer_of(access), _dividends(access.indices)
+        is_compact = buffer in params and not buffer.ty.strides
+        if dividends and is_compact and not _dividends(_offset(access)):
+            divided.setdefault(buffer, set()).update(dividends)
+        else:
+            needed |= dividends
+    # The parts of a fused loop's counter are the product's axes, if any access needs them apart.
+    joined = {buffer for buffer, dividends in divided.items() if needed.isdisjoint(dividends)}
 
     def join(access: effects.Access) -> effects.Access:
         buffer = effects.buffer_of(access)
@@ -39,6 +42,10 @@ def join_subscripts(body: tirx.Stmt, params: effects.Buffers) -> tirx.Stmt:
         return _moved(access, buffer, [*[index(0)] * (len(access.indices) - 1), _offset(access)])
 
     return rewrite(body, _ACCESSES, join) if joined else body
+
+
+def _dividends(root: Any) -> set[Atom]:
+    return {Atom(node.a) for node in find_all(root, (tirx.FloorDiv, tirx.FloorMod))}
 
 
 def _offset(access: effects.Access) -> ir.Expr:
