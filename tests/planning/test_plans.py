@@ -43,3 +43,9 @@ def test_a_kernel_past_the_ram_builds_and_says_so():
     report = Case("s32", "s32", 300, 200, 8).compile().report
     assert not report.memory.fits
     assert f"needs {report.memory.needed:,} bytes of RAM, and the device has" in str(report)
+
+
+def test_an_operand_that_fills_the_interleaved_ram_leaves_a_plan():
+    report = tvm_cgra.compile(tvm_cgra.import_text(Case("s32", "s32", 85, 32, 379).mlir())).report
+    assert report.products[0].placement == "cgra"
+    assert report.memory.fits

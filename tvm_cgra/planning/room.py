@@ -51,20 +51,22 @@ class Room:
             interleaved = int(interleaved * _SHARE_BESIDE_UNKNOWN)
         return Room(interleaved, whole.contiguous - low, device, spilled)
 
-    @property
-    def bank_words(self) -> int:
-        """The most words of each stream that has a contiguous bank to itself."""
+    def bank_words(self, streams: int) -> int:
+        """The most words of each of so many streams that have contiguous banks to themselves."""
         bank = self.device.memory.contiguous_bank_bytes
-        # The second stream starts a whole bank after the first, which starts on a boundary.
-        left = self.contiguous - self._first_bank - bank - _LEFT_TO_THE_FIRMWARE
+        left = self.contiguous - _LEFT_TO_THE_FIRMWARE
+        if streams > 1:
+            # The second starts a whole bank after the first, which starts on a boundary.
+            left -= self._first_bank + bank
         return max(0, min(bank, left)) // WORD_BYTES
 
     def holds(self, plan: Plan, other_words: int = 0) -> bool:
         """Whether a plan's workspace fits, beside so many more words of interleaved RAM."""
         sums = sums_words(plan)
-        if plan.own_banks and plan.b_words > self.bank_words:
+        if plan.own_banks and plan.b_words > self.bank_words(plan.own_banks):
             return False
-        if plan.has_sums_bank and sums * WORD_BYTES > min(self.contiguous, self._first_bank):
+        beside_copies = self.contiguous - plan.own_banks * plan.b_words * WORD_BYTES
+        if plan.has_sums_bank and sums * WORD_BYTES > min(beside_copies, self._first_bank):
             return False
         words = other_words + (0 if plan.has_sums_bank else sums)
         words += plan.pack_a * plan.rows * plan.a_words

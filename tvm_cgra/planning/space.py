@@ -137,16 +137,18 @@ def _sizings(outline: Plan, product: Product, room: Room) -> Iterator[Plan]:
         # The copy of B grows with the panel, which needs sizes to weigh against each other.
         heights = {-(-port_rows // parts) for parts in (1, 2, 3, 4, 6, 8, 12) if is_static}
         heights |= {few for few in (3, 4) if few < port_rows and columns.size}
+    bank_words = room.bank_words(outline.columns)
     for height in sorted(heights, reverse=True):
-        free = room.interleaved // WORD_BYTES - sums_words(replace(outline, panel_rows=height))
+        free = room.interleaved // WORD_BYTES
+        sums = sums_words(replace(outline, panel_rows=height))
+        # Where they would take most of what is left, the sums will have to find a bank.
+        free -= sums if 2 * sums < free else 0
         ports_a, ports_b = outline.pack_a * outline.rows, outline.pack_b * outline.columns
-        shares = [(free // max(ports_a, 1), room.bank_words)] if room.bank_words else []
+        shares = [(free // max(ports_a, 1), bank_words)] if bank_words else []
         if is_static or not shares or outline.columns > SPARE_BANKS:
             shares.append((free // max(ports_a + ports_b, 1),) * 2)
-        for a_words, b_words in shares:
-            a_words, b_words = min(a_words, _MOST_PACKED_WORDS), min(b_words, _MOST_PACKED_WORDS)
-            if min(a_words, b_words) < 1:
-                continue
+        for share in shares:
+            a_words, b_words = (max(1, min(words, _MOST_PACKED_WORDS)) for words in share)
             sized = replace(outline, panel_rows=height, a_words=a_words, b_words=b_words)
             yield sized
             depth = outline.per_word * min(a_words, b_words) // (2 * _SHORTEST_PANEL)

@@ -14,6 +14,7 @@ from tvm import DataType, ir, s_tir, tirx
 
 from tvm_cgra.analysis.contraction import Contraction, read_contraction
 from tvm_cgra.errors import ScheduleError
+from tvm_cgra.host.scalars import cast
 from tvm_cgra.ir.build import Index, index, loop, nothing, sequence, when
 from tvm_cgra.ir.visit import (
     constant_of,
@@ -25,7 +26,6 @@ from tvm_cgra.schedules.marks import NestMark
 from tvm_cgra.target.intrinsics import Form, intrinsic_name
 from tvm_cgra.target.intrinsics.tile import (
     Matrix,
-    converted,
     local_matrix,
     opaque_block,
     product_nest,
@@ -218,7 +218,7 @@ def _filled(tile: Matrix, value: ir.Expr, rows: _Span, columns: _Span, at: _Valu
     """Both factors are zero past K, so padding never multiplies a real infinity."""
 
     def copy(i: ir.Expr, j: ir.Expr, here: _Values) -> tirx.Stmt:
-        return tile.store(i, j, converted(substitute(value, here), dtype_of(tile.buffer)))
+        return tile.store(i, j, cast(dtype_of(tile.buffer), substitute(value, here)))
 
     return sequence([_zeroed(tile), _inside(tile, rows, columns, at, copy)])
 
@@ -243,7 +243,7 @@ def _extent(axis: tirx.IterVar | None) -> Index:
     if axis is None:
         return 1
     known = constant_of(axis.dom.extent)
-    return converted(axis.dom.extent, "int32") if known is None else known
+    return cast("int32", axis.dom.extent) if known is None else known
 
 
 def _tile_count(extent: Index, size: int) -> Index:
@@ -253,4 +253,4 @@ def _tile_count(extent: Index, size: int) -> Index:
 def _placed(axis: tirx.IterVar | None, position: Index) -> _Values:
     if axis is None:
         return {}
-    return {axis.var: axis.dom.min + converted(index(position), dtype_of(axis.var))}
+    return {axis.var: axis.dom.min + cast(dtype_of(axis.var), index(position))}

@@ -22,7 +22,7 @@ from tvm_cgra.schedules.offload import (
 from tvm_cgra.target.lowering.elementwise import Nest
 from tvm_cgra.target.lowering.extraction import read_elementwise, read_product
 from tvm_cgra.target.lowering.product import Product
-from tvm_cgra.target.plan import Plan
+from tvm_cgra.target.plan import SPARE_BANKS, Plan
 from tvm_cgra.target.selection import require_intrinsic
 
 SCHEDULES = ("auto", "rows3", "tile4x4")
@@ -91,7 +91,7 @@ def offload_elementwise(sch: s_tir.Schedule, block: s_tir.schedule.SBlockRV, roo
         nest, _ = read_elementwise(sch.get(outermost_loop(sch, block)))
         streamed = Nest.read(nest)
         cycles = planning.elementwise_cycles(streamed, room.device)
-        if (streamed.words.size or 0) > room.bank_words:
+        if (streamed.words.size or 0) > room.bank_words(SPARE_BANKS):
             cycles.pop("staged", None)
         place = min(cycles, key=cycles.__getitem__)
         if place != "host":

@@ -11,9 +11,10 @@ from functools import reduce
 
 from tvm import DataType, ir, tirx
 
+from tvm_cgra.host.scalars import cast
 from tvm_cgra.ir.build import Index, index, loop, sequence
 from tvm_cgra.ir.visit import dtype_of
-from tvm_cgra.target.intrinsics.tile import Matrix, converted, local_matrix, opaque_block
+from tvm_cgra.target.intrinsics.tile import Matrix, local_matrix, opaque_block
 from tvm_cgra.target.legality import Intrinsic
 from tvm_cgra.target.legality.rows import TF32, TF32_MANTISSA_BITS, dtype_holding
 
@@ -47,7 +48,7 @@ class Packing:
 
     def unpack(self, component: ir.Expr, slot: Index) -> ir.Expr:
         """A value as a float, or as an int32."""
-        shift = converted(index(slot * self.bits), _WORD)
+        shift = cast(_WORD, index(slot * self.bits))
         field = self._field(tirx.shift_right(_bits_of(component), shift))
         if self.element.startswith("uint"):
             return tirx.Cast("int32", field)
@@ -86,7 +87,7 @@ def builtin(intrinsic: Intrinsic, a: Matrix, b: Matrix, c: Matrix) -> tirx.Stmt:
     def step(i: ir.Expr, j: ir.Expr, k: ir.Expr) -> tirx.Stmt:
         left = of_a.unpack(a.load(i, k // of_a.count), k % of_a.count)
         right = of_b.unpack(b.load(k // of_b.count, j), k % of_b.count)
-        term = tirx.Mul(converted(left, c.element), converted(right, c.element))
+        term = tirx.Mul(cast(c.element, left), cast(c.element, right))
         return c.store(i, j, tirx.Add(c.load(i, j), term))
 
     return loop("k", intrinsic.k, lambda k: c.each(lambda i, j: step(i, j, k)))
@@ -106,8 +107,8 @@ def _bits_of(value: ir.Expr) -> ir.Expr:
     dtype = dtype_of(value)
     if "float" in dtype:
         value = tirx.reinterpret(f"uint{DataType(dtype).bits}", value)
-    return converted(value, _WORD)
+    return cast(_WORD, value)
 
 
 def _from_bits(word: ir.Expr, dtype: str) -> ir.Expr:
-    return tirx.reinterpret(dtype, converted(word, f"uint{DataType(dtype).bits}"))
+    return tirx.reinterpret(dtype, cast(f"uint{DataType(dtype).bits}", word))

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from tvm import ir, s_tir, tirx
 
+from tvm_cgra.host.scalars import cast
 from tvm_cgra.ir.blocks import point_block, scope_block, whole_region
 from tvm_cgra.ir.build import Index, index, loop
-from tvm_cgra.ir.visit import dtype_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,7 @@ class Matrix:
         return tirx.BufferLoad(self.buffer, self._oriented(index(row), index(column)))
 
     def value(self, row: Index, column: Index) -> ir.Expr:
-        return converted(self.load(row, column), self.element)
+        return cast(self.element, self.load(row, column))
 
     def store(self, row: Index, column: Index, value: ir.Expr) -> tirx.Stmt:
         return tirx.BufferStore(self.buffer, value, self._oriented(index(row), index(column)))
@@ -40,10 +40,6 @@ class Matrix:
 
     def _oriented(self, row: Index, column: Index) -> list[Index]:
         return [column, row] if self.transposed else [row, column]
-
-
-def converted(value: ir.Expr, dtype: str) -> ir.Expr:
-    return value if dtype_of(value) == dtype else tirx.Cast(dtype, value)
 
 
 def local_matrix(name: str, shape: list[int], dtype: str) -> Matrix:
@@ -77,7 +73,7 @@ def product_nest(
         if extents[axis] > 1
     }
     i, j, k = (axes[axis].var if axis in axes else 0 for axis in "ijk")
-    term = tirx.Mul(converted(a.value(i, k), c.element), converted(b.value(k, j), c.element))
+    term = tirx.Mul(cast(c.element, a.value(i, k)), cast(c.element, b.value(k, j)))
     update = c.store(i, j, tirx.Add(c.load(i, j), term))
     block = point_block(name, list(axes.values()), update)
 

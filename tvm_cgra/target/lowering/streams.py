@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from tvm import ir, tirx
 
 from tvm_cgra.fabric.device import WORD_BYTES, Device
@@ -31,6 +33,7 @@ def element_of(factor: ir.Expr) -> ScalarType:
     return type_of(factor)
 
 
+@lru_cache(maxsize=16)  # The planner asks again for each of its plans.
 def load_of(factor: ir.Expr) -> ir.TensorLoad:
     """The element that a factor widens, and perhaps scales."""
     return find_all(factor, ir.TensorLoad)[-1]

@@ -50,7 +50,9 @@ def _pack(column_panel: tirx.AttrStmt, plan: Plan, device: Device) -> tirx.Stmt:
     a_values = distinct(term.a for term in panel.terms.values())
     b_values = distinct(term.b for term in panel.terms.values())
     fields = Fields.of(a_values[0], b_values[0], plan.per_word) if plan.per_word > 1 else None
-    words = names.name("words", words_of_row(panel.depth.extent, plan.per_word))
+    words = panel.depth.extent
+    if plan.per_word > 1:
+        words = names.name("words", words_of_row(words, plan.per_word))
 
     a_buffers = [workspace(f"packed_a{port}", plan.a_words) for port in range(len(a_values))]
     b_buffers = [
