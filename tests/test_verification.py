@@ -3,7 +3,7 @@
 import dataclasses
 
 import pytest
-from support.narrow import Case
+from support.products import Case
 from tvm import s_tir, tirx
 
 import tvm_cgra

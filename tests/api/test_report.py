@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 from support.fabric import STRELA
-from support.narrow import Case
 from support.native import compile_for_rv32, run_tool
+from support.products import Case
 
 import tvm_cgra
 from tvm_cgra.schedules import Plan

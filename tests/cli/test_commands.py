@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.narrow import Case
+from support.products import Case
 from typer.testing import CliRunner
 
 from tvm_cgra.cli import app

@@ -1,6 +1,6 @@
 import pytest
 from support.fabric import array
-from support.narrow import Case
+from support.products import Case
 
 
 @pytest.mark.parametrize("schedule", ["auto", "rows3"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from support.narrow import Case
+from support.products import Case
 from support.tuning import matrices, product_nest
 
 import tvm_cgra

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.fabric import RAM, STRELA
-from support.narrow import Case
 from support.native import compile_for_rv32, run_natively
+from support.products import Case
 
 import tvm_cgra
 from tvm_cgra import planning, schedules

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from support.fabric import array
-from support.narrow import Case, bits_of, limits_of
 from support.native import run_natively
+from support.products import Case, bits_of, limits_of
 
 import tvm_cgra
 from tvm_cgra import host

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support.narrow import Case
+from support.products import Case
 
 import tvm_cgra
 

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from support.narrow import Case
+from support.products import Case
 from support.te_products import matmul
 from support.tuning import matmul as plain_matmul
 from tvm import s_tir, tirx
