@@ -17,7 +17,8 @@ def times() -> Table:
         cube = Path(folder, "1024-cube.mlir")
         cube.write_text(Gemm(1024, 1024, 1024).mlir())
         goals = dict.fromkeys(sorted(EXAMPLES.glob("*.mlir")), 5) | {cube: 60}
-        yield _measured("--help", 0.3, ["--help"], folder)
+        # A child starts with this process's memory, which is more than `--help` needs.
+        yield *_measured("--help", 0.3, ["--help"], folder)[:-1], ""
         for path, goal in goals.items():
             yield _measured(f"build {path.name}", goal, ["build", str(path)], folder)
         tune = ["tune", str(EXAMPLES / "gemm.mlir"), "--trials", "64", "--database", "trials"]
