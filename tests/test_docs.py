@@ -30,7 +30,7 @@ LISTINGS = {"", "c", "json", "mlir", "text", "toml"}
 COMMAND = re.compile(r"[^\n]*<<-?\s*['\"]?(\w+)['\"]?[^\n]*\n.*?^\1$|(?:\\\n|[^\n])+", re.M | re.S)
 NOT_RUN = re.compile(
     r"(\S*/)?(git|pip|uv sync|python3? -m (venv|pip)|source|\.|pytest|ruff|mypy|make)(\s|$)"
-    r"|\.ci/|scripts/test|python3? (-m )?benchmarks[./]"
+    r"|\.ci/|scripts/test|python -m benchmarks\s*(#|$)"
 )
 """Commands that install, run these tests, take minutes, or need the SoC's sources."""
 SHELL_SYNTAX = re.compile(r"[|<>;$*`]")

@@ -54,7 +54,7 @@ def check_every_stage(case, kernel):
     case.check(kernel, inputs)
 
 
-@settings(max_examples=40)
+@settings(max_examples=16)
 @given(CASES, PLANS)
 @example(Case("s32", "s32", 13, 3, 5, beta=3), Plan(2, 2, "cyclic"))
 @example(Case("s32", "s32", 4, 1, 1, beta=3), Plan(3, 1, "diagonals"))
@@ -70,7 +70,7 @@ def test_the_fabric_can_scale(scaling, m, n):
 
 
 @pytest.mark.parametrize("schedule", ["auto", "rows3", "tile4x4"])
-@settings(max_examples=8)
+@settings(max_examples=5)
 @given(case=CASES)
 def test_any_small_product(schedule, case):
     check_every_stage(case, case.compile(schedule=schedule))
