@@ -63,10 +63,10 @@ def test_any_plan(case, plan):
 
 
 @pytest.mark.parametrize("scaling", ["before", "after"])
-@pytest.mark.parametrize("m, n", [(12, 14), (7, 9), (1, 1)])
-def test_the_fabric_can_scale(scaling, m, n):
+@pytest.mark.parametrize("m, n, bands", [(12, 14, 1), (7, 11, 1), (1, 1, 1), (15, 13, 3)])
+def test_the_fabric_can_scale(scaling, m, n, bands):
     case = Case("s32", "s32", m, n, 5, alpha=7, beta=-3)
-    check_every_stage(case, case.compile(Plan(2, 2, "cyclic", scaling=scaling)))
+    check_every_stage(case, case.compile(Plan(2, 2, "cyclic", scaling=scaling, bands=bands)))
 
 
 @pytest.mark.parametrize("schedule", ["auto", "rows3", "tile4x4"])

@@ -37,6 +37,8 @@ _HOST_STEP = 5.7
 """The loop over the results, without its body."""
 _HOST_WAIT = (0, 0.4, 0.7, 1.1, 1.2)
 """What an access to C waits for its bank while the fabric runs, by the streams there."""
+_SUM_WAITS = 0.4
+"""The share of that wait which a load of a sum from interleaved RAM has."""
 _STALL_PER_ACCESS = (0, 0.1, 0.1, 0.4, 1.1)
 """What one more access to four banks costs the fabric, by the streams that already use them."""
 _STALL_PER_OUTPUT = 0.25
@@ -196,7 +198,9 @@ class _Rounds:
     def _host_step(self) -> float:
         """The cycles to store one result of each output."""
         work, plan = self.work, self.plan
-        waits = (1 + work.start_loads) * _HOST_WAIT[self._crowd]
+        waits = (1 + work.start_loads + _SUM_WAITS * (not plan.has_sums_bank)) * _HOST_WAIT[
+            self._crowd
+        ]
         cycles = 2 + work.start_operations + work.start_loads + waits
         cycles += 2 * (plan.epilogue == "host" and plan.order != "tiles")
         cycles += constant_of(work.product.scale) != 1 and not scales_copy(work.product, plan)

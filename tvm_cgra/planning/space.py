@@ -25,7 +25,7 @@ from tvm_cgra.planning.room import Room, sums_words
 from tvm_cgra.target.lowering.elementwise import Nest
 from tvm_cgra.target.lowering.panels import choose_panels, with_needed_packing
 from tvm_cgra.target.lowering.product import Axis, Product
-from tvm_cgra.target.lowering.scaling import split_scaling
+from tvm_cgra.target.lowering.scaling import band_of, split_scaling
 from tvm_cgra.target.plan import SPARE_BANKS, Epilogue, Order, Placement, Plan, Scaling
 from tvm_cgra.target.selection import pass_shapes
 
@@ -34,6 +34,7 @@ _MOST_PANEL_ROWS = 128
 _MOST_PACKED_WORDS = 8192
 _LONG_SUM = 64
 """The depth past which the host scales results faster than the fabric yields them."""
+_MOST_BANDS = 8
 _NARROWEST_TILE = 4
 _SHORTEST_PANEL = 8
 """Rows of a packed panel, below which cutting the depth is worth a try."""
@@ -61,6 +62,27 @@ def best_plan(product: Product, room: Room) -> Candidate | None:
 
 def ranked_plans(product: Product, room: Room) -> list[Candidate]:
     """Every distinct plan that fits `room`, fastest first by the cost model."""
+    found = [*_plans_of_whole(product, room), *_plans_in_bands(product, room)]
+    return sorted(found, key=lambda candidate: candidate.cycles)
+
+
+def _plans_in_bands(product: Product, room: Room) -> list[Candidate]:
+    """Where all of C's unscaled sums would crowd the RAM, the plans that scale it band by band."""
+    m, n, k = (axis.size for axis in (product.row, product.column, product.depth))
+    if not (m and n and k) or k > _LONG_SUM or not find_all(product.start, ir.TensorLoad):
+        return []
+    needed = m * n * WORD_BYTES / max(room.interleaved, 1)
+    bands = next((b for b in range(1, _MOST_BANDS + 1) if b > needed and m % b == 0), 1)
+    if bands == 1:
+        return []
+    return [
+        Candidate(replace(candidate.plan, bands=bands), candidate.cycles * bands)
+        for candidate in _plans_of_whole(band_of(product, bands, 0), room)
+        if candidate.plan.scaling == "after"
+    ]
+
+
+def _plans_of_whole(product: Product, room: Room) -> list[Candidate]:
     device = room.device
     is_static = all(axis.size for axis in (product.row, product.column, product.depth))
     nominal = _at_nominal_sizes(product)
@@ -86,7 +108,7 @@ def ranked_plans(product: Product, room: Room) -> list[Candidate]:
                 if room.holds(plan, elements if plan.scaling == "after" else 0):
                     work, extra = works[plan.scaling, plan.transposed]
                     found[plan] = Candidate(plan, extra + product_cycles(work, cuts, plan, room))
-    return sorted(found.values(), key=lambda candidate: candidate.cycles)
+    return list(found.values())
 
 
 def _scalings(

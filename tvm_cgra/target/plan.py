@@ -44,6 +44,8 @@ class Plan:
     epilogue: Epilogue = "host"
     scaling: Scaling = "host"
     """Who applies beta: the host as it collects, or the fabric before or after the product."""
+    bands: int = 1
+    """The equal bands of rows in which C is finished, so that scaling after needs less room."""
     placement: Placement = "interleaved"
     panel_rows: int = 64
     """The most rows that one port streams in a launch."""

@@ -17,6 +17,7 @@ from tvm_cgra.target.cgen.lifetimes import Lifetime
 # kernel fits is judged with the most.
 _LEAST_LIBRARY_BYTES = 256
 _MOST_LIBRARY_BYTES = 2048
+_FEW_BYTES = 8192
 
 _FIRST_BANK, _SECOND_BANK, _THIRD_BANK = "global.bank0", "global.bank1", "global.bank2"
 _INTERLEAVED = "global.interleaved"
@@ -245,12 +246,18 @@ def spilled_arrays(
 ) -> set[tirx.Var | Pool]:
     """The arrays that go to contiguous RAM, if the interleaved cannot hold them all.
 
-    As much as possible goes, to leave room for the copies that the fabric streams. Nothing does
-    where that would not make the rest fit either.
+    If a few small ones make the difference, only they go, and the banks stay free for streams.
+    Otherwise as much as possible goes, to leave interleaved room for the copies that the fabric
+    streams. Nothing does where that would not make the rest fit either.
     """
     staying = sum(sizes.values())
-    if staying <= interleaved_room:
-        return set()
+    few, few_bytes = set(), 0
+    for item in sorted(sizes, key=sizes.__getitem__):
+        if staying - few_bytes > interleaved_room and sizes[item]:
+            few.add(item)
+            few_bytes += sizes[item]
+    if few_bytes <= min(_FEW_BYTES, max(0, contiguous_room)):
+        return few
     spilled = set()
     for item, size in sorted(sizes.items(), key=lambda entry: -entry[1]):
         if 0 < size <= contiguous_room:

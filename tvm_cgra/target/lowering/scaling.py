@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 from tvm import tirx
 
 from tvm_cgra.errors import ScheduleError
-from tvm_cgra.ir.build import marked, sequence
-from tvm_cgra.ir.visit import dtype_of, rewrite_marks
+from tvm_cgra.ir.build import Index, index, loop, marked, sequence
+from tvm_cgra.ir.visit import dtype_of, rewrite_marks, substitute
 from tvm_cgra.target.lowering import marks
-from tvm_cgra.target.lowering.product import Product
+from tvm_cgra.target.lowering.product import Axis, Product
 from tvm_cgra.target.lowering.streams import workspace
-from tvm_cgra.target.plan import Scaling
+from tvm_cgra.target.plan import Plan, Scaling
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,17 +28,35 @@ class Split:
 
 def separate_scaling(func: tirx.PrimFunc) -> tirx.PrimFunc:
     def separate(mark: tirx.AttrStmt) -> tirx.Stmt:
-        plan = marks.plan_of(mark)
-        if plan.scaling == "host":
-            return mark
-        split = split_scaling(Product.from_nest(mark.body), plan.scaling)
-        nest, rest = marks.elementwise(split.nest), marks.product(plan, split.product.to_nest())
-        if plan.scaling == "before":
-            return sequence([nest, rest])
-        sums = tirx.AllocBuffer(split.product.output.source)
-        return marked(marks.SCOPE, sequence([sums, rest, nest]))
+        plan, product = marks.plan_of(mark), Product.from_nest(mark.body)
+        return loop("band", plan.bands, lambda n: _scaled(band_of(product, plan.bands, n), plan))
 
     return func.with_body(rewrite_marks(func.body, marks.PRODUCT, separate))
+
+
+def band_of(product: Product, bands: int, number: Index) -> Product:
+    """The product of one of so many equal bands of C's rows."""
+    if bands == 1:
+        return product
+    row = product.row
+    if row.size is None or row.size % bands:
+        raise ScheduleError(f"a plan's {bands} bands must divide a constant number of rows")
+    height = row.size // bands
+    shift = {row.var: number * height + row.var}
+    moved = {name: substitute(getattr(product, name), shift) for name in ("output", "start", "a")}
+    return replace(product, row=Axis(row.var, index(height)), **moved)
+
+
+def _scaled(product: Product, plan: Plan) -> tirx.Stmt:
+    if plan.scaling == "host":
+        return marks.product(plan, product.to_nest())
+    split = split_scaling(product, plan.scaling)
+    nest, rest = marks.elementwise(split.nest), marks.product(plan, split.product.to_nest())
+    if plan.scaling == "before":
+        return sequence([nest, rest])
+    return marked(
+        marks.SCOPE, sequence([tirx.AllocBuffer(split.product.output.source), rest, nest])
+    )
 
 
 def split_scaling(product: Product, when: Scaling) -> Split:
