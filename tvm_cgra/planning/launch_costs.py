@@ -166,7 +166,8 @@ class _Rounds:
     def _fabric_step(self) -> float:
         """The cycles for one result at each output."""
         plan = self.plan
-        accesses = 1 + self.work.start_loads + (not plan.has_sums_bank)
+        is_spilled = self.work.product.output.source in self.room.spilled
+        accesses = (0 if is_spilled else 1 + self.work.start_loads) + (not plan.has_sums_bank)
         stalls = accesses * _STALL_PER_ACCESS[self._crowd]
         stalls += 0 if plan.has_sums_bank else _STALL_PER_OUTPUT
         pace = max(1, self._streams / self._banks) * self._conflicts()
