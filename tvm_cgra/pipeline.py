@@ -14,7 +14,6 @@ from tvm_cgra.backends import Backend, Build, Target, backend_for
 from tvm_cgra.backends.base import Progress, quiet
 from tvm_cgra.custom_schedule import check_belongs, isolated_names
 from tvm_cgra.errors import CgraError
-from tvm_cgra.ir.visit import find_all
 from tvm_cgra.report import NestReport, Placement, ProductReport
 from tvm_cgra.schedules import apply_decisions
 
@@ -58,7 +57,6 @@ def lower(
     progress("scheduling")
     if isinstance(schedule, str):
         sch, name = s_tir.Schedule(isolation.func), schedule
-        _pinned = pin(isolation.func)
         placements = backend.schedule(sch, isolation, name, require_offload)
     elif isinstance(schedule, s_tir.Schedule):
         sch, name, placements = schedule, _CUSTOM, {}
@@ -110,14 +108,6 @@ def lower_scheduled(
     return Lowering(
         source, isolation, backend, name, products, elementwise, stages | build.stages, build
     )
-
-
-def pin(func: tirx.PrimFunc) -> object:
-    """While the result is held, schedules of `func` leave `func` as it is.
-
-    TVM changes a loop or block in place if it has one owner, even where that owner is shared.
-    """
-    return find_all(func.body, (tirx.For, s_tir.SBlock))
 
 
 def sole_function(func: Function) -> tirx.PrimFunc:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tvm import s_tir, tirx
 
@@ -23,6 +23,12 @@ class Isolation:
     products: tuple[IsolatedProduct, ...]
     maps: tuple[IsolatedMap, ...]
     misses: tuple[Miss, ...]
+    _held: list[tirx.Stmt] = field(default_factory=list, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        # A schedule changes a loop or block in place if it has one owner, even where that owner is
+        # shared. A second reference keeps `func` as it is.
+        self._held.extend(find_all(self.func.body, (tirx.For, s_tir.SBlock)))
 
 
 def isolate_products(func: tirx.PrimFunc) -> Isolation:

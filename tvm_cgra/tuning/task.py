@@ -16,7 +16,7 @@ from tvm_cgra.backends.base import Progress, quiet
 from tvm_cgra.errors import CgraError
 from tvm_cgra.ir.signature import name_of
 from tvm_cgra.kernel import Kernel
-from tvm_cgra.pipeline import Function, Lowering, lower_scheduled, pin, sole_function
+from tvm_cgra.pipeline import Function, Lowering, lower_scheduled, sole_function
 from tvm_cgra.report import Placement
 from tvm_cgra.target.registration import tvm_target
 from tvm_cgra.tuning.choices import HOST, Choices, Option, list_options, read_choices
@@ -64,7 +64,6 @@ class Task:
         self._progress = progress
         progress("finding products")
         self.isolation = isolate_products(self.source)
-        self._pinned = pin(self.isolation.func)
         self.mod = s_tir.Schedule(self.isolation.func).mod
 
     @cached_property
