@@ -8,6 +8,7 @@ from tvm_cgra.analysis import effects
 from tvm_cgra.analysis.effects import Sweep
 from tvm_cgra.analysis.sets import choice_of
 from tvm_cgra.ir.build import sequence, statements
+from tvm_cgra.ir.tiles import conjuncts
 from tvm_cgra.ir.visit import find_all, perfect_nest, rewrite, same, uses
 
 
@@ -42,13 +43,13 @@ def read_unmasked(copy: Sweep, users: list[tirx.Stmt]) -> list[tirx.Stmt] | None
             if load.source != buffer:
                 return load
             needed, value = (copy.at(x, copy.store, load.indices) for x in (mask, source))
-            is_active = all(any(same(x, fact) for fact in known) for x in _conjuncts(needed))
+            is_active = all(any(same(x, fact) for fact in known) for x in conjuncts(needed))
             return value if is_active else load
 
         if isinstance(stmt, tirx.BufferStore):
             return rewrite(stmt, ir.TensorLoad, read)
         if isinstance(stmt, tirx.IfThenElse) and stmt.else_case is None:
-            facts = [x for x in _conjuncts(stmt.condition) if not uses(x, effects.writes(stmt))]
+            facts = [x for x in conjuncts(stmt.condition) if not uses(x, effects.writes(stmt))]
             known = known + facts
         return effects.map_bodies(stmt, lambda x: sequence(under(y, known) for y in statements(x)))
 
@@ -60,12 +61,6 @@ def read_unmasked(copy: Sweep, users: list[tirx.Stmt]) -> list[tirx.Stmt] | None
     if overwritten and (uses(mask, overwritten) or not _updates_in_place(changed[-1])):
         return None
     return changed
-
-
-def _conjuncts(condition: ir.Expr) -> list[ir.Expr]:
-    if isinstance(condition, tirx.And):
-        return _conjuncts(condition.a) + _conjuncts(condition.b)
-    return [condition]
 
 
 def _updates_in_place(stmt: tirx.Stmt) -> bool:

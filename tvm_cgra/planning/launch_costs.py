@@ -15,7 +15,7 @@ from tvm_cgra.ir.linear import stride_of
 from tvm_cgra.ir.visit import constant_of, find_all
 from tvm_cgra.planning.narrow import correction_cycles
 from tvm_cgra.planning.packing_costs import packed_words, packing_cycles
-from tvm_cgra.planning.prices import WRITE
+from tvm_cgra.planning.prices import LAUNCH, WRITE
 from tvm_cgra.planning.room import Room
 from tvm_cgra.target.lowering.panels import Panels, scales_copy
 from tvm_cgra.target.lowering.product import Axis, Product
@@ -24,8 +24,6 @@ from tvm_cgra.target.plan import Plan
 
 _SET_UP = 55
 """A load of the bitstream and the registers that launches share."""
-_GAP = 34
-"""From one launch's last word to the next one's first, without the register writes."""
 _DIFFERENCING = 2
 _HOST_ROUND = {"tiles": 33, "diagonals": 73, "cyclic": 60}
 """The host's work for one launch, besides its results and the register writes."""
@@ -135,7 +133,7 @@ class _Rounds:
             short = min(m, n)
             writes = (inputs + outputs) * (1 + short / (m + n - 1))
             lengths = dict.fromkeys(range(1, short), 2) | {short: abs(m - n) + 1}
-        gap = _GAP + _DIFFERENCING * (plan.epilogue == "fabric")
+        gap = LAUNCH + _DIFFERENCING * (plan.epilogue == "fabric")
         fabric, host = self._fabric_step(), self._host_step()
         busy = sum(
             count * (WRITE * writes + max(length * fabric + gap, length * host + host_round))

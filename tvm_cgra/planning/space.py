@@ -84,7 +84,7 @@ def _plans_in_bands(product: Product, room: Room) -> list[Candidate]:
 
 def _plans_of_whole(product: Product, room: Room) -> list[Candidate]:
     device = room.device
-    is_static = all(axis.size for axis in (product.row, product.column, product.depth))
+    is_static = product.is_static
     nominal = _at_nominal_sizes(product)
     works = {
         (scaling, transposed): (
@@ -152,7 +152,7 @@ def _sizings(outline: Plan, product: Product, room: Room) -> Iterator[Plan]:
     Where a size is known only at run time, each copy gets all the room that it may need.
     """
     rows, columns = (product.row, product.column)[:: -1 if outline.transposed else 1]
-    is_static = rows.size and columns.size and product.depth.size
+    is_static = product.is_static
     port_rows = min(-(-(rows.size or _MOST_PANEL_ROWS**2) // outline.rows), _MOST_PANEL_ROWS)
     heights = {port_rows}
     if outline.order == "cyclic":

@@ -79,10 +79,15 @@ def stream_elementwise(
     With `stage_rows`, rows that every launch reads, like `bias`, first go to banks of their own.
     """
     with primitive("stream_elementwise"):
-        loop = outermost_loop(sch, block_of(sch, block))
-        nest, _ = read_elementwise(sch.get(loop))
-        map_graph(Nest.read(nest).dataflow(1).graph, device or load_device())
+        block = block_of(sch, block)
+        map_graph(nest_to_stream(sch, block).dataflow(1).graph, device or load_device())
+        loop = outermost_loop(sch, block)
         sch.annotate(loop, ELEMENTWISE, "two_banks" if stage_rows else "interleaved")
+
+
+def nest_to_stream(sch: s_tir.Schedule, block: s_tir.schedule.SBlockRV) -> Nest:
+    """An elementwise block's loops as lowering will see them."""
+    return Nest.read(read_elementwise(sch.get(outermost_loop(sch, block)))[0])
 
 
 def name_intrinsics(body: tirx.Stmt, device: Device) -> tirx.Stmt:

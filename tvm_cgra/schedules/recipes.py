@@ -12,15 +12,14 @@ from tvm_cgra.fabric.device import Device
 from tvm_cgra.planning import Room
 from tvm_cgra.schedules.beta import accumulate_from_beta, as_fused
 from tvm_cgra.schedules.blocking import block_rows, block_tile
-from tvm_cgra.schedules.nests import outermost_loop
 from tvm_cgra.schedules.offload import (
+    nest_to_stream,
     product_loop,
     stream_elementwise,
     stream_product,
     tensorize_tile,
 )
-from tvm_cgra.target.lowering.elementwise import Nest
-from tvm_cgra.target.lowering.extraction import read_elementwise, read_product
+from tvm_cgra.target.lowering.extraction import read_product
 from tvm_cgra.target.lowering.product import Product
 from tvm_cgra.target.plan import SPARE_BANKS, Plan
 from tvm_cgra.target.selection import require_intrinsic
@@ -88,8 +87,7 @@ def product_to_plan(sch: s_tir.Schedule, block: s_tir.schedule.SBlockRV) -> Prod
 def offload_elementwise(sch: s_tir.Schedule, block: s_tir.schedule.SBlockRV, room: Room) -> None:
     """Stream an elementwise nest through the fabric if it can be, and is faster there."""
     try:
-        nest, _ = read_elementwise(sch.get(outermost_loop(sch, block)))
-        streamed = Nest.read(nest)
+        streamed = nest_to_stream(sch, block)
         cycles = planning.elementwise_cycles(streamed, room.device)
         if (streamed.words.size or 0) > room.bank_words(SPARE_BANKS):
             cycles.pop("staged", None)

@@ -15,10 +15,8 @@ from tvm_cgra.fabric.device import Device
 from tvm_cgra.ir.visit import find_all
 from tvm_cgra.planning import Room
 from tvm_cgra.schedules import accumulate_from_beta, block_rows, stream_elementwise, stream_product
-from tvm_cgra.schedules.nests import outermost_loop
+from tvm_cgra.schedules.offload import nest_to_stream
 from tvm_cgra.schedules.recipes import product_to_plan
-from tvm_cgra.target.lowering.elementwise import Nest
-from tvm_cgra.target.lowering.extraction import read_elementwise
 from tvm_cgra.target.plan import ELEMENTWISE, TILE, Plan
 from tvm_cgra.target.selection import require_intrinsic
 
@@ -92,16 +90,14 @@ def _product_options(
     except ScheduleError:
         return []
     # The host could win at the sizes that are measured, and lose badly at those of a real call.
-    is_static = all(axis.size for axis in (product.row, product.column, product.depth))
-    if is_static and not require_offload:
+    if product.is_static and not require_offload:
         options.append(Option(HOST, planning.host_product_cycles(product)))
     return options
 
 
 def _elementwise_options(sch: s_tir.Schedule, name: str, device: Device) -> list[Option]:
     try:
-        nest, _ = read_elementwise(sch.get(outermost_loop(sch, sch.get_sblock(name))))
-        cycles = planning.elementwise_cycles(Nest.read(nest), device)
+        cycles = planning.elementwise_cycles(nest_to_stream(sch, sch.get_sblock(name)), device)
     except ScheduleError:
         return []
     return [Option(place, estimate) for place, estimate in cycles.items()]

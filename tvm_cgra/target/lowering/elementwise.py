@@ -87,7 +87,7 @@ class Nest:
 
     def dataflow(self, lanes: int) -> Dataflow:
         rows = [self.rows.var + lane for lane in range(lanes)]
-        return read_dataflow(self._launch(rows, index(0), self.words.extent).body)
+        return read_dataflow(self.launch(rows, index(0), self.words.extent).body)
 
     def lane_counts(self, device: Device) -> Iterator[int]:
         """How many rows might share a launch, most first."""
@@ -106,12 +106,10 @@ class Nest:
         counts = self.lane_counts(device)
         lanes = next(count for count in counts if count == 1 or self._routes(count, device))
         names = Bindings()
-        limits = [longest_stream(s.stride, device) for s in self.dataflow(1).inputs]
-        limit = smallest(longest_stream(1, device), *limits)
-        pieces = Cut.into("words", self.words.extent, limit, names)
+        pieces = self.pieces(device, names)
 
         def launch(rows: list[ir.Expr]) -> tirx.Stmt:
-            return pieces.each(lambda first, count: self._launch(rows, first, count))
+            return pieces.each(lambda first, count: self.launch(rows, first, count))
 
         def group(number: ir.Expr) -> list[ir.Expr]:
             return [number * lanes + lane for lane in range(lanes)]
@@ -135,6 +133,12 @@ class Nest:
         for axis in reversed(self.outer):
             nest = counted(axis.var, axis.extent, nest)
         return names.before(nest, *self.left_over)
+
+    def pieces(self, device: Device, names: Bindings) -> Cut:
+        """A row, cut to what the stream registers reach."""
+        limits = [longest_stream(stream.stride, device) for stream in self.dataflow(1).inputs]
+        limit = smallest(longest_stream(1, device), *limits)
+        return Cut.into("words", self.words.extent, limit, names)
 
     def shared_rows(self) -> list[ir.TensorLoad]:
         """The streams that every launch reads again."""
@@ -169,7 +173,7 @@ class Nest:
             return False
         return True
 
-    def _launch(self, rows: list[ir.Expr], first: ir.Expr, count: ir.Expr) -> tirx.AttrStmt:
+    def launch(self, rows: list[ir.Expr], first: ir.Expr, count: ir.Expr) -> tirx.AttrStmt:
         t = tirx.Var("t", "int32")
         lanes = [
             substitute(self.body, {self.rows.var: row, self.words.var: first + t}) for row in rows

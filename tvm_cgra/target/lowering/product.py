@@ -54,6 +54,10 @@ class Product:
     b: ir.Expr
     """Loads with linear subscripts, widened to the output's type."""
 
+    @property
+    def is_static(self) -> bool:
+        return all(axis.size for axis in (self.row, self.column, self.depth))
+
     def transposed(self) -> Product:
         return replace(self, row=self.column, column=self.row, a=self.b, b=self.a)
 

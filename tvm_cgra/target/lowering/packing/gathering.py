@@ -7,16 +7,13 @@ from tvm import ir, tirx
 from tvm_cgra.errors import CgraError
 from tvm_cgra.fabric import Device, map_graph
 from tvm_cgra.host.scalars import type_of
-from tvm_cgra.ir.build import Bindings, counted, loop, marked, sequence
+from tvm_cgra.ir.build import Bindings, counted, loop, sequence
 from tvm_cgra.ir.linear import divide_up, simplify, smallest, stride_of
-from tvm_cgra.ir.visit import substitute
 from tvm_cgra.target.lowering import lanes, marks
-from tvm_cgra.target.lowering.cuts import Cut
 from tvm_cgra.target.lowering.dataflow import Dataflow
 from tvm_cgra.target.lowering.elementwise import Nest
 from tvm_cgra.target.lowering.packing.copies import Copies
 from tvm_cgra.target.lowering.runs import Run
-from tvm_cgra.target.lowering.streams import longest_stream
 
 
 def gather(copies: Copies, run: Run, device: Device) -> tirx.Stmt | None:
@@ -37,23 +34,17 @@ def gather(copies: Copies, run: Run, device: Device) -> tirx.Stmt | None:
 def _launches(nest: Nest, flow: Dataflow, device: Device) -> tirx.Stmt:
     """The bitstream says where a row's first elements lie, so rows that agree go together."""
     names = Bindings()
-    limits = [longest_stream(stream.stride, device) for stream in flow.inputs]
-    pieces = Cut.into(
-        "words", nest.words.extent, smallest(longest_stream(1, device), *limits), names
-    )
+    pieces = nest.pieces(device, names)
     element, rows = flow.inputs[0].first, nest.rows
     period = lanes.period(stride_of(element, rows.var), type_of(element).bits)
-
-    def launch(row: ir.Expr, first: ir.Expr, count: ir.Expr) -> tirx.Stmt:
-        t = tirx.Var("t", "int32")
-        body = substitute(nest.body, {rows.var: row, nest.words.var: first + t})
-        return marked(marks.LAUNCH, counted(t, count, body))
 
     def piece(first: ir.Expr, count: ir.Expr) -> tirx.Stmt:
         def in_phase(phase: ir.Expr) -> tirx.Stmt:
             is_even = rows.size is not None and rows.size % period == 0
             left = divide_up(rows.extent if is_even else rows.extent - phase, period)
-            alike = loop("row", simplify(left), lambda q: launch(q * period + phase, first, count))
+            alike = loop(
+                "row", simplify(left), lambda q: nest.launch([q * period + phase], first, count)
+            )
             for axis in nest.outer:
                 alike = counted(axis.var, axis.extent, alike)
             return alike
